@@ -1,0 +1,5 @@
+import sys
+
+from onnxtool.cli.main import main
+
+sys.exit(main())

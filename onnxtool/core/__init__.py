@@ -1,0 +1,1 @@
+"""What every part shares: errors, the problems table, the registry and the worker process."""

@@ -1,0 +1,80 @@
+"""The one table in which every stage reports what is wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Stage = Literal["read", "compile", "run", "numbers", "convert"]
+Evidence = Literal["measured", "table"]
+Cause = Literal[
+    "op",
+    "opset",
+    "dtype",
+    "attribute",
+    "shape",
+    "constant",
+    "optional",
+    "function",
+    "combination",
+    "crash",
+    "timeout",
+    "memory",
+    "wrong-result",
+    "ill-conditioned",
+    "overflow",
+    "handler",
+    "ir-version",
+    "name",
+    "order",
+    "cycle",
+    "weights",
+    "invalid",
+    "unknown",
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """A row of `problems`. A fault of the whole model has no node."""
+
+    node: int | None = None
+    name: str | None = None
+    op: str | None = None
+    output: str | None = None
+    stage: Stage
+    cause: Cause
+    message: str
+    detail: str = ""
+    evidence: Evidence = "measured"
+
+
+COLUMNS = [field.name for field in fields(Problem)]
+
+
+def problems_table(problems: Iterable[Problem]) -> pd.DataFrame:
+    import pandas as pd
+
+    rows = [[getattr(problem, column) for column in COLUMNS] for problem in problems]
+    return pd.DataFrame(rows, columns=COLUMNS).astype({"node": "Int64"})
+
+
+def summary_table(problems: Iterable[Problem]) -> pd.DataFrame:
+    """Problems grouped by op and cause: the whole model's first, then the largest groups."""
+    import pandas as pd
+
+    groups: dict[tuple[str, str, str], list[str]] = {}
+    for p in problems:
+        labels = groups.setdefault((p.op or "", p.cause, p.message), [])
+        if p.node is not None:
+            labels.append(p.name or p.output or f"#{p.node}")
+    rows = [
+        (op or "(model)", len(labels), cause, message, ", ".join(labels[:3]) + (", …" if labels[3:] else ""))
+        for (op, cause, message), labels in groups.items()
+    ]
+    rows.sort(key=lambda row: (row[1] > 0, -row[1]))
+    return pd.DataFrame(rows, columns=["op", "nodes", "cause", "message", "where"])

@@ -1,0 +1,113 @@
+"""Progress, log output and cancelling, carried by the context so that verbs need no arguments for them."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from onnxtool.core.display import printable
+from onnxtool.core.errors import Cancelled
+
+BAR_DELAY = 2.0
+
+
+@dataclass
+class Watcher:
+    """Follows the work done inside `with watching(watcher)`. Any thread may `cancel` it."""
+
+    on_progress: Callable[[str, int | None, int | None], None] | None = None
+    on_log: Callable[[str], None] | None = None
+    on_wait: Callable[[], None] | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+
+
+_current: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+
+
+def current() -> Watcher:
+    return _current.get() or Watcher()
+
+
+@contextmanager
+def watching(watcher: Watcher) -> Iterator[Watcher]:
+    token = _current.set(watcher)
+    try:
+        yield watcher
+    finally:
+        _current.reset(token)
+
+
+def checkpoint() -> None:
+    """Raise `Cancelled` if the user has asked for that."""
+    watcher = current()
+    if watcher.cancelled.is_set():
+        raise Cancelled("Cancelled.")
+    if watcher.on_wait:
+        watcher.on_wait()
+
+
+def report(step: str, done: int | None = None, total: int | None = None) -> None:
+    checkpoint()
+    if on_progress := current().on_progress:
+        on_progress(step, done, total)
+
+
+def log(text: str) -> None:
+    if on_log := current().on_log:
+        on_log(text)
+
+
+@contextmanager
+def unlogged() -> Iterator[None]:
+    """Keep the output of side experiments out of the log that the user follows."""
+    with watching(replace(current(), on_log=None)):
+        yield
+
+
+@contextmanager
+def shown() -> Iterator[None]:
+    """Show a progress line once the work has run for a moment, unless something already watches it."""
+    if _current.get():
+        yield
+        return
+    line = _Line()
+    try:
+        with watching(Watcher(on_progress=line.set, on_wait=line.draw)):
+            yield
+    finally:
+        line.close()
+
+
+class _Line:
+    def __init__(self) -> None:
+        self._due = time.monotonic() + BAR_DELAY
+        self._text = ""
+        self._bar: Any = None
+
+    def set(self, step: str, done: int | None, total: int | None) -> None:
+        self._text = printable(step) + (f" {done or 0:,}/{total:,}" if total else "")
+        self.draw()
+
+    def draw(self) -> None:
+        if not self._text or time.monotonic() < self._due:
+            return
+        if self._bar is None:
+            from tqdm import tqdm
+
+            file = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # a notebook paints stderr red
+            self._bar = tqdm(file=file, leave=False, bar_format="{desc} [{elapsed}]")
+        self._bar.set_description_str(self._text)
+        self._due = time.monotonic() + (0.25 if sys.stderr.isatty() else 1.0)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

@@ -1,0 +1,1 @@
+"""The browser half of the widgets, installed as `onnxtool._frontend`."""
