@@ -1,0 +1,1 @@
+"""Runtimes and compilers behind one interface."""

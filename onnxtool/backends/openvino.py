@@ -1,0 +1,97 @@
+"""OpenVINO."""
+
+from __future__ import annotations
+
+import functools
+import re
+from pathlib import Path
+from typing import Any
+
+from onnxtool.backends.base import Backend, Feeds
+from onnxtool.core import worker
+from onnxtool.core.errors import BackendError
+from onnxtool.core.process import Outcome
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node
+
+_NOISE = re.compile(
+    r"Exception from src/|Check '.*' failed at |FrontEnd API failed|Model wasn't fully converted|Summary:"
+    r"|-- .* with a message:|-- Conversion is failed|To facilitate the conversion"
+    r"|While validating (ONNX )?node"
+)
+_NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
+
+
+class OpenVino(Backend):
+    formats = ("onnx", "openvino")
+    causes = (
+        (r"No conversion rule found|Unsupported operation of type", "op"),
+        (r"(?i)unsupported (element |data )?type|precision|element type", "dtype"),
+        (r"(?i)\brank\b|\b\d-?D\b|shape|dimension", "shape"),
+        (r"(?i)\bconstant\b", "constant"),
+        (r"(?i)attribute|\bmode\b", "attribute"),
+    )
+
+    def __init__(self, device: str = "CPU") -> None:
+        self.device = device.upper()
+        self.name = "openvino" if self.device == "CPU" else f"openvino:{self.device}"
+
+    def version(self) -> str:
+        return _installed()[0]
+
+    def prepare(self) -> None:
+        devices = _installed()[1]
+        known = {"AUTO", "HETERO", "MULTI", *devices, *(device.partition(".")[0] for device in devices)}
+        if missing := [name for name in re.split("[:,]", self.device) if name not in known]:
+            raise BackendError(
+                f"OpenVINO finds no device {missing[0]} here. "
+                f"Install its driver, or choose from: {', '.join(devices)}."
+            )
+
+    def config(self) -> dict[str, str]:
+        # Some processors default to 16-bit floats and quantized activations, which would hide real faults.
+        exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
+        return exact if self.device == "CPU" else {}
+
+    def load(self, path: Path) -> Any:
+        return core().compile_model(core().read_model(path), self.device, self.config())
+
+    def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
+        # An input can lose its name to an Identity or Dropout behind it; then its position tells.
+        unclaimed = [name for name in inputs if not any(name in port.names for port in loaded.inputs)]
+        feeds = {}
+        for index, port in enumerate(loaded.inputs):
+            name = next((name for name in inputs if name in port.names), None) or unclaimed.pop(0)
+            feeds[index] = inputs[name]
+        results = loaded(feeds)
+        return {name: results[i] for i, port in enumerate(loaded.outputs) for name in port.names}
+
+    def reason(self, outcome: Outcome) -> str:
+        lines = [line.strip() for line in outcome.message.splitlines() if line.strip()]
+        telling = [line.removeprefix("-- ") for line in lines if not _NOISE.match(line)]
+        return (telling or lines or [""])[-1]
+
+    def suspects(self, graph: Graph, outcome: Outcome) -> list[Node]:
+        listed = {op for line in _NO_RULE.findall(outcome.message) for op in line.split(", ")}
+        ops = {re.sub(r"-\d+$", "", op).rpartition(".")[2] for op in listed}
+        return [*super().suspects(graph, outcome), *(node for node in graph.nodes if node.op in ops)]
+
+
+@functools.cache
+def core() -> Any:
+    """The worker's one `openvino.Core`."""
+    import openvino
+
+    return openvino.Core()
+
+
+@functools.cache
+def _installed() -> tuple[str, list[str]]:
+    failure = "OpenVINO does not start; reinstall it with `pip install openvino`"
+    return worker.value(_describe, failure=failure, error=BackendError)
+
+
+def _describe() -> tuple[str, list[str]]:
+    import openvino
+
+    return openvino.__version__.partition("-")[0], core().available_devices

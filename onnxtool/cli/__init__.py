@@ -1,0 +1,1 @@
+"""The `onnxtool` command: a module per subcommand."""

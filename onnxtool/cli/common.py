@@ -1,0 +1,70 @@
+"""The arguments and the output that commands share."""
+
+import argparse
+import json
+import re
+from typing import Any
+
+from onnxtool.core.result import Result
+from onnxtool.core.worker import TIMEOUT
+
+
+def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
+    parser.add_argument(name, help="an ONNX file, an OpenVINO .xml file, a URL or hf://owner/repo/file")
+
+
+def add_backend(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+    parser.add_argument(
+        "-b",
+        "--backend",
+        required=True,
+        action="append" if several else "store",
+        metavar="NAME",
+        help="onnxruntime, openvino, iree, onnx-mlir or ezpc, with an optional :DEVICE; the path of an op "
+        'table; or a command such as "mycc {model}"' + ("; may be repeated" if several else ""),
+    )
+
+
+def add_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--timeout",
+        type=positive,
+        default=TIMEOUT,
+        metavar="SECONDS",
+        help="the limit for each call of the backend (default: %(default)g)",
+    )
+
+
+def add_shapes(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="NAME=SIZE",
+        help="a dimension (batch=1) or a whole input (x=1x3x224x224); may be repeated",
+    )
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def positive(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"{text} is not above 0")
+    return float(text)
+
+
+def _shape(text: str) -> tuple[str, Any]:
+    name, _, size = text.rpartition("=")
+    numbers = re.split(r"\s*[x×,]\s*", size.strip("[]() ").lower())
+    if not name or not all(number.isdecimal() for number in numbers):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither like batch=1 nor like x=1x3x224x224")
+    return name, int(numbers[0]) if len(numbers) == 1 else tuple(map(int, numbers))
+
+
+def finish(result: Result, args: argparse.Namespace) -> int:
+    """Print a result and return its exit status."""
+    print(json.dumps(result.to_dict(), indent=2, default=str) if args.json else result)
+    return 0 if result.ok else 1

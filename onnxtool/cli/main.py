@@ -1,0 +1,59 @@
+"""Parses the command line and turns errors into messages and exit statuses."""
+
+import argparse
+import importlib
+import importlib.metadata
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+
+from onnxtool import cli
+from onnxtool.core.display import printable
+from onnxtool.core.errors import OnnxToolError
+
+_NOT_COMMANDS = ("main", "common")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Each other module here is a command: its docstring is the help, with `arguments` and `run`.
+
+    A module that sets `RAW = True` has no `arguments`, and its `run` takes the words as they were typed.
+    """
+    words = list(sys.argv[1:] if argv is None else argv)
+    modules = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(cli.__path__)}
+    names = [name for name in modules if name not in _NOT_COMMANDS]
+    if words and words[0] in names:
+        names = words[:1]  # importing the others would only slow this one down
+    commands = {name: importlib.import_module(f"onnxtool.cli.{modules[name]}") for name in names}
+
+    parser = argparse.ArgumentParser(
+        prog="onnxtool",
+        description="Which nodes of a model fail on a backend, why, and what makes the model work.",
+        epilog="Exit status: 0 fine, 1 problems found, 2 could not do the job.",
+    )
+    parser.add_argument("--version", action="version", version=importlib.metadata.version("onnxtool-jupyter"))
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, module in commands.items():
+        about = module.__doc__ or ""
+        own = choices.add_parser(name, help=about.splitlines()[0], description=about)
+        if not getattr(module, "RAW", False):
+            module.arguments(own)
+
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if words and getattr(commands.get(words[0]), "RAW", False):
+            return commands[words[0]].run(words[1:])
+        args = parser.parse_args(words)
+        return commands[args.command].run(args)
+    except OnnxToolError as error:
+        print("onnxtool:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+    except KeyboardInterrupt:
+        print("onnxtool: interrupted", file=sys.stderr)
+    except BrokenPipeError:  # as in `onnxtool show model.onnx | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 2

@@ -1,0 +1,1 @@
+"""Finding what is wrong: check, compare, reduce and diff."""

@@ -1,0 +1,1 @@
+"""Models as one kind of graph: reading, shapes, and cutting pieces out."""

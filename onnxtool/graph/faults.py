@@ -1,0 +1,174 @@
+"""What is wrong with a model's file itself, whatever the backend."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnx import FunctionProto, GraphProto, TensorProto, defs
+
+from onnxtool.core.errors import ModelError, did_you_mean
+from onnxtool.core.problems import Cause, Problem
+from onnxtool.graph import schemas, walk, wire
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node, Scope, in_order
+from onnxtool.graph.types import DTYPES, dtype_of, is_tensor, tensor_bytes
+from onnxtool.graph.weights import ZEROS, location
+
+
+def faults(graph: Graph) -> list[Problem]:
+    found = list(weight_faults(graph))
+    if graph.format == "onnx":
+        found += _header(graph)
+        for scope in graph.index.scopes:
+            found += [*_order(scope), *_names(scope), *_ends(scope)]
+        for node, value in graph.index.rivals:
+            found.append(node.problem("read", "name", f"It writes {value.name}, which already has a value."))
+        found += filter(None, map(node_fault, graph.nodes))
+    return found
+
+
+def _fault(cause: Cause, message: str) -> Problem:
+    return Problem(stage="read", cause=cause, message=message)
+
+
+def weight_faults(graph: Graph) -> Iterator[Problem]:
+    said: dict[str, None] = {}
+    unreadable = set()
+    for tensor in walk.tensors(graph.proto):
+        where = location(tensor)
+        if where in unreadable:
+            continue
+        try:
+            if message := _tensor_fault(graph, tensor, where):
+                said[message] = None
+        except ModelError as error:
+            said[str(error)] = None
+            unreadable.add(where)
+    return (_fault("weights", message) for message in said)
+
+
+def _tensor_fault(graph: Graph, tensor: TensorProto, where: str | None) -> str | None:
+    name = tensor.name or "in an attribute"
+    if tensor.data_type not in DTYPES.values():
+        return f"The tensor {name} has the unknown element type {tensor.data_type}."
+    needed = tensor_bytes(tensor)
+    if where is None:
+        typed = any(len(getattr(tensor, field)) for field in wire.PAYLOAD if field != "raw_data")
+        fits = typed or tensor.data_type == TensorProto.STRING or len(tensor.raw_data) == needed
+    else:
+        fits = where in (ZEROS, wire.IN_SOURCE) or graph.weights.span(tensor)[2] >= needed
+    if fits and min(tensor.dims, default=0) >= 0:
+        return None
+    return f"The data of the tensor {name} does not match its shape {list(tensor.dims)}."
+
+
+def _header(graph: Graph) -> Iterator[Problem]:
+    if graph.proto.ir_version <= 0:
+        yield _fault("ir-version", "The model states no IR version.")
+    for domain in dict.fromkeys(node.domain for node in graph.nodes if node.opset is None):
+        yield _fault("opset", f"The model uses the domain {domain or 'ai.onnx'} but imports no opset for it.")
+    if not graph.outputs:
+        yield _fault("invalid", "The model has no outputs.")
+    for value in graph.inputs:
+        if value.declared is None or (
+            is_tensor(value.declared) and dtype_of(value.declared) not in DTYPES.values()
+        ):
+            yield _fault("dtype", f"The input {value.name} has no known type.")
+
+
+def _where(scope: Scope) -> str:
+    return f" of {scope.path}" if scope.path else ""
+
+
+def _order(scope: Scope) -> Iterator[Problem]:
+    ordered = in_order(scope)
+    if edges := back_edges(ordered):
+        for reader, writer in list(dict.fromkeys(edges))[:20]:
+            yield _fault("cycle", f"There is a cycle through {reader.label} and {writer.label}.")
+    elif ordered != scope.nodes:
+        yield _fault("order", f"The nodes{_where(scope)} are not sorted in topological order.")
+
+
+def back_edges(ordered: list[Node]) -> list[tuple[Node, Node]]:
+    """Each node that reads what a node at or after it writes, with that node."""
+    place = {node: index for index, node in enumerate(ordered)}
+    return [
+        (node, value.producer)
+        for node in ordered
+        for value in node.reads
+        if value.producer and place.get(value.producer, -1) >= place[node]
+    ]
+
+
+def _names(scope: Scope) -> Iterator[Problem]:
+    kinds = {"nodes": [node.name for node in scope.nodes], "inputs": [value.name for value in scope.inputs]}
+    if isinstance(scope.proto, GraphProto):
+        kinds["initializers"] = [tensor.name for tensor in scope.proto.initializer]
+    for kind, names in kinds.items():
+        repeated = [name for name, times in Counter(names).items() if name and times > 1]
+        if repeated:
+            more = f", and {len(repeated) - 1} more names are repeated" if repeated[1:] else ""
+            yield _fault("name", f"Several {kind}{_where(scope)} share the name {repeated[0]}{more}.")
+
+
+def _ends(scope: Scope) -> Iterator[Problem]:
+    for value in scope.outputs:
+        if value.is_missing:
+            yield _fault("invalid", f"Nothing produces the output {value.name}{_where(scope)}.")
+    if isinstance(scope.proto, FunctionProto) and calls_itself(scope):
+        yield _fault("cycle", f"The function {scope.path} calls itself in a cycle.")
+
+
+def calls_itself(function: Scope) -> bool:
+    seen: set[Scope] = set()
+    stack = [function]
+    while stack:
+        for node in stack.pop().nodes:
+            fresh = set(filter(None, (node.function, *node.bodies))) - seen
+            seen |= fresh
+            stack += fresh
+    return function in seen
+
+
+def node_fault(node: Node) -> Problem | None:
+    """The first way in which a node breaks the standard."""
+    for value in node.inputs:
+        if value and value.is_missing:
+            return node.problem("read", "invalid", f"It reads {value.name}, which nothing produces.")
+    if node.function or node.opset is None or node.domain not in ("", "ai.onnx.ml"):
+        return None
+    schema = schemas.schema_of(node)
+    if schema is None:
+        if history := schemas.versions(node.op, node.domain):
+            first = history[0].since_version
+            message = f"{node.op} exists from opset {first} on, and the model has opset {node.opset}."
+            return node.problem("read", "opset", message)
+        near = did_you_mean(node.op, schemas.op_names(node.domain))
+        return node.problem(
+            "read", "op", f"{node.op or 'A node without an op'} is not a standard ONNX op.{near}"
+        )
+    return _schema_fault(node, schema)
+
+
+def _schema_fault(node: Node, schema: defs.OpSchema) -> Problem | None:
+    op = f"{node.op} at opset {node.opset}"
+    for what, number, least, most in (
+        ("inputs", len(node.inputs), schema.min_input, schema.max_input),
+        ("outputs", len(node.outputs), schema.min_output, schema.max_output),
+    ):
+        if not least <= number <= most:
+            bound = f"at least {least}" if number < least else f"at most {most}"
+            return node.problem("read", "invalid", f"The node has {number} {what}, and {op} takes {bound}.")
+    formal = schemas.attributes(schema)
+    given = {attribute.name: attribute.type for attribute in node.proto.attribute}
+    for name, kind in given.items():
+        if name not in formal and not name.startswith("__"):
+            return node.problem("read", "attribute", f"{op} has no attribute {name}.")
+        if name in formal and kind and kind != formal[name].type.value:  # type: ignore[attr-defined]
+            wanted = str(formal[name].type).rpartition(".")[2].lower()
+            return node.problem(
+                "read", "attribute", f"The attribute {name} of {op} must be of type {wanted}."
+            )
+    for name, attribute in formal.items():
+        if attribute.required and name not in given:
+            return node.problem("read", "attribute", f"{op} needs the attribute {name}.")
+    return None

@@ -1,0 +1,143 @@
+"""Where a model's bytes lie: in a file or in memory. Weights are read from there on demand."""
+
+from __future__ import annotations
+
+import abc
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from typing import Any
+
+from onnxtool.core import cleanup, files
+from onnxtool.core.errors import ModelError
+
+
+class Source(abc.ABC):
+    """A run of bytes that can be read in any order."""
+
+    name: str
+    size: int
+    block = 16 << 10  # how far to read ahead while looking for the structure
+
+    @property
+    def title(self) -> str:
+        """What to call the model."""
+        return PurePosixPath(self.name).stem
+
+    @abc.abstractmethod
+    def read(self, offset: int, length: int) -> bytes:
+        """Up to `length` bytes; fewer only at the end."""
+
+    @abc.abstractmethod
+    def local(self) -> Path:
+        """The bytes as a file on this machine."""
+
+    @abc.abstractmethod
+    def sibling(self, location: str) -> Source:
+        """The file of external data at `location`. Raises `ModelError` if it is missing or forbidden."""
+
+    def owned(self) -> list[Path]:
+        """The user's files behind this source, which must never be overwritten."""
+        return []
+
+
+class ForbiddenLocation(ModelError):
+    """External data that lies outside the model's folder."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(location)
+        self.location = location
+
+    def __str__(self) -> str:
+        return (
+            f"The weights file {self.location} is outside the model's folder, so it is refused. "
+            "Move it beside the model and export again."
+        )
+
+
+def hub_title(repository: str, file: str) -> str:
+    """On the hub nearly every file is called `model`, so the repository's name says more."""
+    stem = PurePosixPath(file).stem
+    return repository if stem == "model" else f"{repository} {stem.removeprefix('model_')}"
+
+
+def check_location(location: str) -> None:
+    for path in (PurePosixPath(location), PureWindowsPath(location)):
+        depth = 0
+        for part in path.parts:
+            depth += -1 if part == ".." else 1
+            if path.anchor or depth < 0 or "\0" in part:
+                raise ForbiddenLocation(location)
+
+
+class FileSource(Source):
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.name = path.name
+        self._stamp = self._stat()
+        self.size = self._stamp[0]
+
+    @property
+    def title(self) -> str:
+        cached = [part for part in self.path.parts if part.startswith("models--")]
+        return hub_title(cached[-1].rpartition("--")[2], self.name) if cached else super().title
+
+    def _stat(self) -> tuple[int, int]:
+        try:
+            stat = self.path.stat()
+        except OSError as error:
+            raise ModelError(f"Cannot read {self.path}: {error.strerror}. Check the path.") from error
+        return stat.st_size, stat.st_mtime_ns
+
+    def local(self) -> Path:
+        if self._stat() != self._stamp:
+            raise ModelError(f"{self.path} has changed since it was opened. Load it again.")
+        return self.path
+
+    def read(self, offset: int, length: int) -> bytes:
+        try:
+            with self.local().open("rb") as file:
+                file.seek(offset)
+                return file.read(max(0, min(length, self.size - offset)))
+        except OSError as error:
+            raise ModelError(f"Cannot read {self.path}: {error.strerror}. Check its permissions.") from error
+
+    def sibling(self, location: str) -> Source:
+        check_location(location)
+        # A hub cache links the model and its data into one folder of blobs, so that folder counts too.
+        homes = [self.path.parent, self.path.resolve().parent]
+        for path in (home / location for home in homes):
+            if path.is_file():
+                if not any(path.resolve().is_relative_to(home.resolve()) for home in homes):
+                    raise ForbiddenLocation(location)
+                return FileSource(path)
+        raise ModelError(f"The weights file {location} is missing. Put it beside {self.name}.")
+
+    def owned(self) -> list[Path]:
+        return [self.path]
+
+
+class BytesSource(Source):
+    def __init__(self, data: bytes | bytearray, name: str = "model") -> None:
+        self._data = data
+        self._file: Path | None = None
+        self.name = name
+        self.size = len(data)
+
+    def read(self, offset: int, length: int) -> bytes:
+        return bytes(memoryview(self._data)[offset : offset + length])
+
+    def local(self) -> Path:
+        if self._file is None or not self._file.exists():
+            self._file = files.write(cleanup.new_folder(self) / "model.onnx", self.read(0, self.size))
+        return self._file
+
+    def sibling(self, location: str) -> Source:
+        check_location(location)
+        raise ModelError(
+            f"The weights file {location} cannot be found for a model in memory. Load the model by its path."
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Large weights reach the worker through a file, once, and not through the pipe for each job.
+        if self.size > 1 << 20:
+            return FileSource, (self.local(),)
+        return BytesSource, (self._data, self.name)

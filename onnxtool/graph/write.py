@@ -1,0 +1,120 @@
+"""Writes a graph, with its weights, as an ONNX file."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from onnxtool.core import cleanup, files
+from onnxtool.core.errors import InputError, OutputError
+from onnxtool.graph import walk, wire
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.source import FileSource
+from onnxtool.graph.types import tensor_bytes
+from onnxtool.graph.weights import location
+
+MAX_INLINE = 1800 << 20  # protobuf stops at 2 GiB
+_ALIGNMENT = 64
+
+
+def save(graph: Graph, path: files.PathLike, *, external_data: bool | None = None) -> Path:
+    """Write atomically, in the form that the suffix names."""
+    path = Path(path).expanduser().absolute()
+    if graph.format != "onnx" or path.suffix.lower() == ".xml":
+        raise InputError("`save` writes ONNX models as ONNX. Use `convert` for another format.")
+    with files.staged(path.parent, protect=graph.files) as stage:
+        write(graph, stage / path.name, external_data=external_data)
+    return path
+
+
+def write(graph: Graph, path: Path, *, external_data: bool | None = None) -> None:
+    """Write in place. Weights go to `<name>.data` if asked, or if they do not fit in one file."""
+    if external_data is None:
+        external_data = sum(map(tensor_bytes, walk.tensors(graph.proto))) > MAX_INLINE
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+    if external_data:
+        model = _externalized(graph, path.with_name(path.name + ".data"))
+    elif form == "protobuf":
+        return _stream(graph, path)
+    else:
+        model = graph.weights.filled(graph.proto)
+    path.write_bytes(onnx.serialization.registry.get(form).serialize_proto(model))
+    return None
+
+
+def _stream(graph: Graph, path: Path) -> None:
+    """Write one initializer at a time, so that the model is never whole in memory."""
+    rest = walk.copy(graph.proto)
+    rest.graph.ClearField("initializer")
+    rest = graph.weights.filled(rest)
+    body = rest.graph.SerializeToString()
+    rest.ClearField("graph")
+    with path.open("wb") as file:
+        file.write(rest.SerializeToString())
+        # The graph's length is known only afterwards, so it is given five bytes whatever it needs.
+        file.write(wire.header(onnx.ModelProto.GRAPH_FIELD_NUMBER, 1 << 28))
+        start = file.tell()
+        file.write(body)
+        for tensor in graph.proto.graph.initializer:
+            data = graph.weights.serialized(tensor)
+            file.write(wire.header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(data)))
+            file.write(data)
+        length = file.tell() - start
+        if length >= 1 << 31:
+            raise OutputError("The model does not fit in one file of 2 GB. Save it with external data.")
+        file.seek(start - 5)
+        file.write(bytes(length >> 7 * i & 0x7F | (0x80 if i < 4 else 0) for i in range(5)))
+
+
+def _externalized(graph: Graph, path: Path) -> onnx.ModelProto:
+    model = walk.copy(graph.proto)
+    with path.open("wb") as file:
+        for tensor in walk.tensors(model):
+            whole = graph.weights.tensor(tensor)
+            if tensor_bytes(tensor) <= wire.LARGE or tensor.data_type == TensorProto.STRING:
+                tensor.CopyFrom(whole)
+                continue
+            data = whole.raw_data or numpy_helper.from_array(graph.weights.array(whole)).raw_data
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            for field in (*wire.PAYLOAD, "external_data"):
+                tensor.ClearField(field)
+            tensor.MergeFrom(wire.pointer(file.tell(), len(data), path.name))
+            file.write(data)
+    return model
+
+
+@contextlib.contextmanager
+def on_disk(graph: Graph) -> Iterator[Path]:
+    """A file that a backend can open: the user's own where that will do, else a temporary one."""
+    if graph.verbatim and _opens_in_place(graph):
+        yield graph.weights.source.local()
+        return
+    with cleanup.scratch() as folder:
+        try:
+            write(graph, folder / "model.onnx")
+        except OSError as error:
+            raise OutputError(
+                f"Cannot write a temporary model: {error}. Free space or set TMPDIR."
+            ) from error
+        yield folder / "model.onnx"
+
+
+def _opens_in_place(graph: Graph) -> bool:
+    """Backends choose a reader by the suffix, and refuse external data behind a link."""
+    source = graph.weights.source
+    if graph.format != "onnx":
+        return True
+    if source.local().suffix != ".onnx":
+        return False
+    for name in {location(tensor) for tensor in walk.tensors(graph.proto)} - {None, wire.IN_SOURCE}:
+        data = graph.weights.file(name or "")
+        if not isinstance(source, FileSource) or not isinstance(data, FileSource):
+            return False
+        if (
+            data.path.resolve() != source.path.parent.resolve() / (name or "")
+            or data.path.stat().st_nlink > 1
+        ):
+            return False
+    return True

@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from onnxtool.core.privacy import silence_telemetry
+from tests import support
+
+silence_telemetry()
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return support.hub_file(*support.MINILM)
+
+
+@pytest.fixture(scope="session")
+def minilm_quantized():
+    return support.hub_file(support.MINILM[0], "onnx/model_quantized.onnx")
+
+
+@pytest.fixture(scope="session")
+def kokoro():
+    return support.hub_file(*support.KOKORO)
