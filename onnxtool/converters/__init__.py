@@ -1,1 +1,5 @@
-"""Converters from one model format to another."""
+"""`convert`, and the converters behind it."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

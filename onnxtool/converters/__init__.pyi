@@ -1,0 +1,10 @@
+from . import hetu as hetu
+from .base import Converter as Converter
+from .catalog import get as get
+from .catalog import register as register
+from .catalog import table as table
+from .exporter import Exporter as Exporter
+from .job import ConversionError as ConversionError
+from .job import Job as Job
+from .job import Unsupported as Unsupported
+from .result import ConvertResult as ConvertResult

@@ -1,0 +1,109 @@
+"""`convert`: send a model through the converters that lead to a format."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from onnxtool.converters import catalog
+from onnxtool.converters.base import Converter
+from onnxtool.converters.job import ConversionError, Job
+from onnxtool.converters.result import ConvertResult
+from onnxtool.core import cleanup, files, progress
+from onnxtool.core.errors import InputError, did_you_mean
+from onnxtool.model import Model, load
+
+
+def convert(
+    model: Any, to: str | Converter, *, out: files.PathLike | None = None, **options: Any
+) -> ConvertResult:
+    """Convert a model to the format `to`, through as many converters as that takes.
+
+    `out` is the file to write, or the folder for a converter that makes several. Without it the files
+    are temporary, and last as long as this process. Each option goes to the converters that have it;
+    `onnxtool.converters.table()` lists them. A model that cannot be converted gives a result with
+    `problems`, and nothing is written.
+    """
+    with progress.shown():
+        model, chain = _plan(model, to)
+        _check_options(chain, options)
+        protect = model.graph.files
+        results: list[ConvertResult] = []
+        for converter in chain:
+            if results:
+                model = converter.read(results[-1].files[0]) or load(results[-1].files[0])
+            job = Job(converter, model, {k: options.get(k, v) for k, v in converter.defaults().items()})
+            _run(job, out if converter is chain[-1] else None, protect)
+            results.append(converter.result_type(job))
+            if not results[-1].ok:
+                break
+        *earlier, result = results
+        result.earlier = earlier
+        result.notes[:0] = [note for step in earlier for note in (f"{step.headline}.", *step.notes)]
+        if out is not None and result.files:
+            result.notes.append(f"Wrote {_listed(result.files)}.")
+        return result
+
+
+def _plan(source: Any, to: str | Converter) -> tuple[Model, list[Converter]]:
+    if not isinstance(to, Converter):
+        target = catalog.check_target(to)
+        model, kind = catalog.read(source)
+        return model, catalog.route(kind, target)
+    if own := to.read(source):
+        return own, [to]
+    model, kind = catalog.read(source)
+    return model, [to] if kind in to.formats else [*catalog.route(kind, to.formats[0]), to]
+
+
+def _check_options(chain: list[Converter], options: dict[str, Any]) -> None:
+    known = {name: default for converter in chain for name, default in converter.defaults().items()}
+    subject = f"Converting to {chain[-1].target}"
+    if unknown := [name for name in options if name not in known]:
+        offer = f"Its options are: {', '.join(known)}." if known else "It has none."
+        raise InputError(f"{subject} has no option {unknown[0]!r}.{did_you_mean(unknown[0], known)} {offer}")
+    for name, default in known.items():
+        if default is inspect.Parameter.empty and name not in options:
+            raise InputError(f"{subject} needs the option {name!r}.")
+
+
+def _run(job: Job, out: files.PathLike | None, protect: list[Path]) -> None:
+    converter = job.converter
+    progress.report(f"Converting to {converter.target}")
+    try:
+        job.findings = converter.survey(job)
+        if job.findings:
+            return
+        folder, name = _place(job, out)
+        with files.staged(folder, protect=protect) as stage:
+            job.path = stage / name
+            job.value = converter.write(job, **job.options)
+            written = sorted(file.relative_to(stage) for file in stage.rglob("*") if file.is_file())
+    except ConversionError as error:
+        job.findings, job.error = error.findings, error.__cause__
+        return
+    job.path = folder / name
+    job.files = sorted((folder / file for file in written), key=lambda file: file != job.path)
+
+
+def _place(job: Job, out: files.PathLike | None) -> tuple[Path, str]:
+    """The output's folder, and the main file's name in it, which is empty if the folder is the output."""
+    suffix = job.converter.suffix
+    if out is not None and not (isinstance(out, str | os.PathLike) and os.fspath(out)):
+        raise InputError(f"`out` is a path, not {out!r}.")
+    path = cleanup.new_folder() if out is None else Path(out).expanduser().absolute()
+    if not suffix:
+        return path, ""
+    if path.is_dir() or str(out).endswith(("/", os.sep)):
+        stem = re.sub(r"\.(onnx|xml|json)$", "", job.model.name, flags=re.IGNORECASE)
+        return path, (re.sub(r"[^\w.-]+", "_", stem).strip(".")[:60] or "model") + suffix
+    return path.parent, path.name if path.suffix else path.name + suffix
+
+
+def _listed(written: list[Path]) -> str:
+    if len(written) > 3:
+        return f"{len(written)} files in {os.path.commonpath(written)}"
+    return ", ".join([str(written[0]), *(file.name for file in written[1:])])

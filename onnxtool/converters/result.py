@@ -1,0 +1,96 @@
+"""What `convert` returns."""
+
+from __future__ import annotations
+
+import pkgutil
+from collections import Counter
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from onnxtool.converters.job import Job
+from onnxtool.core.display import count
+from onnxtool.core.result import Result
+from onnxtool.model import Model, load
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MODEL_FORMATS = ("onnx", "openvino")
+_SHOWN_LINES = 400
+
+
+class ConvertResult(Result):
+    """`ok`, `problems`, the `files` written, the `ops` mapped, and the outcome as `model` or `text`.
+
+    In a chain of converters this describes the last one that ran, and `earlier` holds the others' results.
+    """
+
+    def __init__(self, job: Job) -> None:
+        ok = not job.findings
+        guilty = len({problem.node for problem in job.findings} - {None})
+        tally = f": {count(guilty, 'node')} at fault" if guilty else ""
+        if ok and job.mapped:
+            kinds = {job.model.graph.nodes[number].op for number in job.mapped}
+            tally = f": {count(len(job.mapped), 'node')} of {count(len(kinds), 'op')} mapped"
+        verdict = "was converted" if ok else "cannot be converted"
+        headline = f"{job.model.name} {verdict} to {job.converter.target}{tally}"
+        super().__init__(ok, headline, job.findings, job.notes)
+        self.job = job
+        self.source = job.model  # `problems` and `nodes` hold the ids of this model's nodes
+        self.target = job.converter.target
+        self.files = job.files
+        self.text = job.text if ok else None
+        self.error = job.error  # what a failing handler raised
+        self.earlier: list[ConvertResult] = []
+
+    @cached_property
+    def model(self) -> Model | None:
+        """The converted model, if the target is a format that `load` opens."""
+        return load(self.files[0]) if self.files and self.target in MODEL_FORMATS else None
+
+    @cached_property
+    def nodes(self) -> pd.DataFrame:
+        """A row per mapped node: its handler, and what that produced."""
+        import pandas as pd
+
+        nodes = self.source.graph.nodes
+        rows = [
+            (number, nodes[number].name, nodes[number].op, mapped.handler, mapped.produced)
+            for number, mapped in sorted(self.job.mapped.items())
+        ]
+        return pd.DataFrame(rows, columns=["node", "name", "op", "handler", "produced"])
+
+    @cached_property
+    def ops(self) -> pd.DataFrame:
+        """How many nodes of each op were mapped, and by which handler; most first."""
+        import pandas as pd
+
+        return pd.DataFrame(self._counts(), columns=["op", "handler", "count"])
+
+    def _counts(self) -> list[tuple[str, str, int]]:
+        nodes = self.source.graph.nodes
+        counts = Counter((nodes[number].op, mapped.handler) for number, mapped in self.job.mapped.items())
+        return sorted(((*key, number) for key, number in counts.items()), key=lambda row: (-row[2], row))
+
+    def explore(self) -> Any:
+        """The widget: source and result side by side, with the handlers."""
+        return pkgutil.resolve_name("onnxtool.widgets.conversion:ConversionView")(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {
+            "model": self.source.name,
+            "target": self.target,
+            "converters": [result.job.converter.name for result in (*self.earlier, self)],
+            "files": [str(file) for file in self.files],
+            "ops": [{"op": op, "handler": name, "count": number} for op, name, number in self._counts()],
+        }
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.ops] if self.ok and self.job.mapped else super()._tables()
+
+    def _texts(self) -> dict[str, str]:
+        if not self.text:
+            return {"Details": said for said in super()._texts().values()}
+        lines = self.text.splitlines()
+        more = [f"… and {len(lines) - _SHOWN_LINES:,} more lines in `.text`"] if lines[_SHOWN_LINES:] else []
+        return {"The converted text": "\n".join(lines[:_SHOWN_LINES] + more)}
