@@ -1,0 +1,182 @@
+"""Made-up inputs that a model is likely to accept, chosen by what reads them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper
+
+from onnxtool.core.errors import InputError
+from onnxtool.graph import schemas
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node, Value
+from onnxtool.graph.types import (
+    DTYPES,
+    Dim,
+    bits,
+    dtype_name,
+    dtype_of,
+    is_float,
+    shape_of,
+    static_shape,
+    type_of,
+    type_text,
+)
+
+MAX_ELEMENTS = 1 << 28
+
+_LENGTH, _SIDE, _CHANNELS, _SAMPLES = 8, 64, 3, 16_000
+# Ops whose output holds the numbers of their first input, and those that mix in other inputs.
+_PASSING = {"Cast", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"}
+_JOINING = {"Concat", "Where"}
+_DOMAINS = {
+    **dict.fromkeys(("Log", "Sqrt", "Pow", "Reciprocal", "ReduceLogSum"), (0.5, 1.5)),
+    **dict.fromkeys(("Acos", "Asin", "Atanh", "Bernoulli"), (0.1, 0.9)),
+    "Acosh": (1.5, 3.0),
+}
+_WORDS = np.array(["one", "two", "three", "four", "five"], object)
+
+
+def seeded_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[str, Any]:
+    """A value for each input that is not in `given`, with sizes that agree with those that are."""
+    maker = _Maker(graph, given)
+    return {
+        value.name: maker.make(value, value.declared, np.random.default_rng([seed, position]))
+        for position, value in enumerate(graph.inputs)
+        if value.name not in given
+    }
+
+
+class _Maker:
+    def __init__(self, graph: Graph, given: Mapping[str, Any]) -> None:
+        self.graph = graph
+        self.sizes: dict[str, int] = {}
+        for value in graph.inputs:
+            actual = getattr(given.get(value.name), "shape", ())
+            for dim, size in zip(shape_of(value.declared) or (), actual, strict=False):
+                if isinstance(dim, str):
+                    self.sizes.setdefault(dim, size)
+
+    def make(self, value: Value, type_: TypeProto | None, random: np.random.Generator) -> Any:
+        if type_ is not None and type_.HasField("optional_type"):
+            return self.make(value, type_.optional_type.elem_type, random)
+        if type_ is not None and type_.HasField("sequence_type"):
+            return [self.make(value, type_.sequence_type.elem_type, random) for _ in range(3)]
+        dtype, shape = dtype_of(type_), self._shape(value, type_)
+        if dtype not in DTYPES.values() or math.prod(shape) > MAX_ELEMENTS:
+            raise InputError(
+                f"Cannot make up a value for {value.name}, which is {type_text(type_)}. Pass it in `inputs`."
+            )
+        if dtype == TensorProto.STRING:
+            return np.asarray(random.choice(_WORDS, shape), object)
+        if "mask" in value.name.lower():
+            numbers: Any = np.ones(shape)
+        elif dtype == TensorProto.BOOL:
+            numbers = random.random(shape) < 0.5 if math.prod(shape) > 1 else np.ones(shape)
+        elif is_float(dtype) or "complex" in dtype_name(dtype):
+            numbers = _floats(value, shape, random)
+        else:
+            numbers = self._integers(value, dtype, shape, random)
+        return np.asarray(numbers).astype(helper.tensor_dtype_to_np_dtype(dtype))
+
+    def _shape(self, value: Value, type_: TypeProto | None) -> tuple[int, ...]:
+        dims = shape_of(type_)
+        if dims is None:
+            return (1, _LENGTH)
+        return tuple(self._size(value, dim, axis, dims) for axis, dim in enumerate(dims))
+
+    def _size(self, value: Value, dim: Dim, axis: int, dims: tuple[Dim, ...]) -> int:
+        if isinstance(dim, int):
+            return dim
+        if dim in self.sizes:
+            return self.sizes[dim]
+        if dim and "+" in dim:  # such as "past_length + length"
+            terms = [term.strip() for term in dim.split("+")]
+            return sum(self._size(value, int(t) if t.isdecimal() else t, axis, dims) for t in terms)
+        word = (dim or "").lower()
+        if "batch" in word or (axis == 0 and len(dims) > 1 and not re.search("seq|len|time", word)):
+            size = 1
+        elif re.search("sample|audio|wave", f"{word} {value.name.lower()}") and axis == len(dims) - 1:
+            size = _SAMPLES
+        elif len(dims) < 4 or re.search("seq|len|past", word):
+            size = _LENGTH
+        else:
+            size = _CHANNELS if "channel" in word or (axis == 1 and dims[-1] not in (1, 3)) else _SIDE
+        return self.sizes.setdefault(dim, size) if dim else size
+
+    def _integers(self, value: Value, dtype: int, shape: tuple[int, ...], random: np.random.Generator) -> Any:
+        signed = dtype_name(dtype).startswith("int")
+        top = 2 ** (bits(dtype) - signed)
+        uses = list(_uses(value))
+        if limits := [limit for use in uses if (limit := self._limit(*use))]:
+            if "position" in value.name.lower() and shape:
+                return np.broadcast_to(np.arange(shape[-1]) % min(limits), shape)
+            return random.integers(0, min(*limits, top), shape)
+        for node, role in uses:
+            if role in ("axes", "axis", "starts", "start", "pads", "position"):
+                return np.arange(math.prod(shape)).reshape(shape) * (role == "axes")
+            if role == "shape" or node.op == "ConstantOfShape":
+                wanted = static_shape(self.graph.types.get(node.writes[0])) if node.writes else None
+                if wanted is not None and shape == (len(wanted),):
+                    return wanted
+                if node.op == "Reshape" and len(shape) == 1 and shape[0]:
+                    return [1] * (shape[0] - 1) + [-1]
+            if role in ("shape", "steps", "delta", "K", "sequence_lens"):
+                return np.ones(shape)
+        if "length" in value.name.lower():
+            return np.full(shape, min(_LENGTH, top - 1))
+        if value.name.lower() in ("sr", "sample_rate", "sampling_rate"):
+            return np.full(shape, _SAMPLES)
+        # Bytes are data, such as pixels; wider integers are more often counts or divisors.
+        return random.integers(1, top if bits(dtype) <= 8 else 5, shape)
+
+    def _limit(self, node: Node, role: str) -> int | None:
+        """How many things there are to choose from, if `node` reads an index here."""
+        if role not in ("indices", "target", "labels", "batch_indices", "position_ids"):
+            return None
+        data = node.inputs[0]
+        if node.op == "OneHot" or data is None:
+            return 2
+        stored = data.constant
+        dims = shape_of(type_of(stored) if stored is not None else self.graph.types.get(data)) or ()
+        axis = next((a.i for a in node.proto.attribute if a.name == "axis"), 0)
+        if node.op in ("Gather", "GatherElements", "ScatterElements") and -len(dims) <= axis < len(dims):
+            dims = (dims[axis],)
+        return min((dim if isinstance(dim, int) else 1 for dim in dims), default=1)
+
+
+def _floats(value: Value, shape: tuple[int, ...], random: np.random.Generator) -> Any:
+    for node, role in _uses(value):
+        if node.op in _DOMAINS:
+            return random.uniform(*_DOMAINS[node.op], shape)
+        if role == "scales":
+            return np.ones(shape)
+        if role == "ratio":
+            return np.full(shape, 0.5)
+        if role.endswith(("var", "_scale")) or (node.op, role) == ("Div", "B"):
+            return random.uniform(0.5, 1.5, shape) if math.prod(shape) > 1 else np.ones(shape)
+    # A lone number is usually a factor, such as a speed or a temperature.
+    return random.uniform(-1, 1, shape) if math.prod(shape) > 1 else np.ones(shape)
+
+
+def _uses(start: Value) -> Iterator[tuple[Node, str]]:
+    """Each node that the numbers of `start` reach unchanged, with its schema's name for that input."""
+    values, seen = [start], {start}
+    for value in values:
+        for node in value.consumers:
+            schema = schemas.schema_of(node)
+            for position in (i for i, item in enumerate(node.inputs) if item is value):
+                if node.function:
+                    onward = node.function.inputs[position : position + 1]
+                elif node.op in _JOINING or (node.op in _PASSING and position == 0):
+                    onward = node.writes
+                else:
+                    formal = schemas.parameter(schema.inputs, position) if schema else None
+                    yield node, formal.name if formal else ""
+                    continue
+                values += [item for item in onward if item not in seen]
+                seen.update(onward)
