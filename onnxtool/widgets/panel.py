@@ -1,0 +1,55 @@
+"""What every panel shares: a way to ask Python for something, and errors that show in the widget."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import anywidget
+import traitlets
+from ipywidgets import DOMWidget
+
+from onnxtool.core.errors import OnnxToolError
+
+
+def error_text(error: BaseException) -> str:
+    """Our own errors say it all; any other comes with its traceback, after the first line."""
+    if isinstance(error, OnnxToolError):
+        return str(error)
+    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error))}"
+
+
+def with_fallback(widget: DOMWidget, text: str, html: str) -> dict[str, Any]:
+    """A widget's MIME bundle, with what to show where widgets do not render."""
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}
+    return {"application/vnd.jupyter.widget-view+json": view, "text/plain": text, "text/html": html}
+
+
+class Panel(anywidget.AnyWidget):
+    """The browser's `model.send({action: "x", ...})` calls the method `_on_x(...)`."""
+
+    _error = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, **traits: Any) -> None:
+        if wrong := [name for name in traits if not self.has_trait(name)]:
+            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {wrong[0]!r}")
+        super().__init__(**traits)
+        self.on_msg(self._receive)
+
+    @contextmanager
+    def _showing_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._error = error_text(error)
+
+    def set_state(self, sync_data: dict[str, Any]) -> None:
+        # Observers run in here when the browser sets a trait. Jupyter would hide their errors in its log.
+        with self._showing_errors():
+            super().set_state(sync_data)
+
+    def _receive(self, _widget: Panel, content: dict[str, Any], _buffers: object) -> None:
+        with self._showing_errors():
+            getattr(self, f"_on_{content.pop('action')}")(**content)

@@ -1,0 +1,4 @@
+import { panel } from "./dom.js";
+import { buildTable } from "./table.js";
+
+export default panel("table", buildTable);
