@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
+from onnxtool.backends.build import Build, Flags, split_flags
+from onnxtool.backends.links import faulting_lines
 from onnxtool.core import worker
 from onnxtool.core.errors import BackendError
 from onnxtool.core.problems import Cause, Problem
@@ -29,6 +33,7 @@ class Backend:
     formats: ClassVar[tuple[str, ...]] = ("onnx",)
     # Patterns in the backend's messages and the cause that each points to, for when no experiment tells.
     causes: ClassVar[tuple[tuple[str, Cause], ...]] = ()
+    flags: tuple[str, ...] = ()
 
     def load(self, path: Path) -> Any:
         """Compile the model at `path` and return what `execute` needs. Raise an exception to refuse it."""
@@ -40,6 +45,20 @@ class Backend:
 
     def version(self) -> str:
         return ""
+
+    def about(self) -> str:
+        """A few words for `onnxtool backends`, such as the devices that were found."""
+        return ""
+
+    def identity(self) -> str:
+        """All that decides a verdict, as the key under which verdicts may be stored."""
+        return f"{self.name} {self.version()} {shlex.join(self.flags)}".strip()
+
+    def with_flags(self, flags: Flags) -> Self:
+        """A copy that gives the compiler these flags too."""
+        twin = copy.copy(self)
+        twin.flags = (*self.flags, *split_flags(flags))
+        return twin
 
     def prepare(self) -> None:
         """Raise `BackendError` if the backend cannot be used here."""
@@ -57,6 +76,18 @@ class Backend:
     ) -> Outcome:
         """Compile and run. The outcome's value holds the outputs by name."""
         return worker.call(_run, self, graph, inputs, timeout=timeout, memory=memory)
+
+    def is_product(self, suffix: str) -> bool:
+        """Whether an `out` that ends in `suffix` names the file to make, not a folder."""
+        return False
+
+    def build(self, build: Build) -> Outcome:
+        """Compile for `ot.compile`, and leave the files in `build.folder`."""
+        return build.step(lambda timeout: self.attempt(build.graph, timeout=timeout))
+
+    def blamed(self, build: Build, outcome: Outcome) -> list[Node]:
+        """The nodes that a failed build's own words point at. Unlike `suspects`, the user is shown these."""
+        return build.linked(faulting_lines(outcome))
 
     def reason(self, outcome: Outcome) -> str:
         """The line of a failure that says what went wrong."""

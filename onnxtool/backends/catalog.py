@@ -1,13 +1,22 @@
-"""Finds a backend by its name."""
+"""Finds a backend by its name, and tells which ones can be used here."""
 
 from __future__ import annotations
 
+import importlib.metadata
+import inspect
+import os
 import pkgutil
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from onnxtool.backends.base import Backend
-from onnxtool.core.errors import BackendError, did_you_mean
+from onnxtool.core.errors import BackendError, OnnxToolError, did_you_mean
 from onnxtool.graph.graph import Graph
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ENTRY_POINTS = "onnxtool.backends"
 
 # Named, not imported: a backend loads on first use, and converters, which stand above this part, can be one.
 _BUILT_IN = {
@@ -17,23 +26,26 @@ _BUILT_IN = {
     "onnx-mlir": "onnxtool.backends.onnx_mlir:OnnxMlir",
     "ezpc": "onnxtool.converters.ezpc.backend:EzpcBackend",
 }
+_COMMAND = "onnxtool.backends.command:Command"
+_OP_TABLE = "onnxtool.backends.op_table:OpTable"
+_FIND_CONVERTER = "onnxtool.converters.catalog:find"
 
 
 def names() -> list[str]:
-    return list(_BUILT_IN)
+    """The built-in backends, then those that packages add."""
+    return list(dict.fromkeys([*_BUILT_IN, *_added()]))
+
+
+def _added() -> dict[str, importlib.metadata.EntryPoint]:
+    return {entry.name.lower(): entry for entry in importlib.metadata.entry_points(group=ENTRY_POINTS)}
 
 
 def resolve(backend: Any, graph: Graph | None = None) -> Backend:
-    """The backend that `name`, `name:device` or an object stands for, ready to take `graph`."""
-    if isinstance(backend, str):
-        name, _, device = backend.strip().partition(":")
-        if name.lower() not in _BUILT_IN:
-            raise BackendError(
-                f"There is no backend {name!r}.{did_you_mean(name, names())} "
-                f"Choose from: {', '.join(names())}."
-            )
-        make = pkgutil.resolve_name(_BUILT_IN[name.lower()])
-        backend = make(device) if device else make()
+    """The backend that `name`, `name:device`, a command, an op table's path or an object stands for."""
+    if isinstance(backend, os.PathLike):
+        backend = pkgutil.resolve_name(_OP_TABLE)(backend)
+    elif isinstance(backend, str):
+        backend = _from_text(backend.strip())
     if not isinstance(backend, Backend):
         raise BackendError(f"A backend is a name ({', '.join(names())}) or a Backend, not {backend!r}.")
     if graph and graph.format not in backend.formats:
@@ -42,3 +54,50 @@ def resolve(backend: Any, graph: Graph | None = None) -> Backend:
         )
     backend.prepare()
     return backend
+
+
+def _from_text(text: str) -> Any:
+    if "{model}" in text:
+        return pkgutil.resolve_name(_COMMAND)(text)
+    name, _, device = text.partition(":")
+    if name.lower() in _BUILT_IN:
+        return _make(name, pkgutil.resolve_name(_BUILT_IN[name.lower()]), device)
+    if entry := _added().get(name.lower()):
+        try:
+            found = entry.load()
+            return found if isinstance(found, Backend) and not device else _make(name, found, device)
+        except OnnxToolError:
+            raise
+        except Exception as error:
+            raise BackendError(
+                f"The backend {name} ({entry.value}) does not load: {error}. Reinstall its package."
+            ) from error
+    if converter := pkgutil.resolve_name(_FIND_CONVERTER)(text):
+        return converter
+    is_path = " " not in text and (os.path.dirname(text) or os.path.splitext(name)[1])
+    if is_path or os.path.isfile(os.path.expanduser(text)):
+        return pkgutil.resolve_name(_OP_TABLE)(text)
+    raise BackendError(
+        f"There is no backend {text!r}.{did_you_mean(name, names())} Choose from: {', '.join(names())}; "
+        'or give the path of an op table, or a command such as "mycc {model}".'
+    )
+
+
+def _make(name: str, make: Callable[..., Any], device: str) -> Any:
+    if device and not (callable(make) and inspect.signature(make).parameters):
+        raise BackendError(f"{name} has no devices to choose from. Leave out `:{device}`.")
+    return make(device) if device else make()
+
+
+def table() -> pd.DataFrame:
+    """A row per backend: whether it can be used here, its version, and a note, such as how to get it."""
+    import pandas as pd
+
+    rows = []
+    for name in names():
+        try:
+            backend = resolve(name)
+            rows.append((name, True, backend.version(), backend.about()))
+        except OnnxToolError as error:
+            rows.append((name, False, "", str(error)))
+    return pd.DataFrame(rows, columns=["backend", "available", "version", "note"])

@@ -1,0 +1,67 @@
+"""What became of each node in a compiled model: its kernel, its device, and what it was fused with."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from onnxtool.graph.constants import RANDOM_OPS
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node
+from onnxtool.graph.types import static_shape
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+COLUMNS = ["node", "name", "op", "fate", "kernel", "kernel_op", "device"]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A kernel of the compiled model, and the ids of the nodes whose work it does."""
+
+    kernel: str
+    op: str
+    device: str
+    nodes: tuple[int, ...]
+
+
+def placement_table(graph: Graph, places: Iterable[Place]) -> pd.DataFrame:
+    """A row per node. Its `fate` is `kept`, `fused`, `folded` (into a constant) or `removed`."""
+    import pandas as pd
+
+    homes: dict[int, Place] = {}
+    # A node that became several kernels is listed with the one that it shares with most others.
+    for place in sorted(places, key=lambda place: -len(place.nodes)):
+        for number in place.nodes:
+            homes.setdefault(number, place)
+    sizes = Counter(map(id, homes.values()))
+    foldable = constant_nodes(graph)
+    rows = []
+    for node in graph.nodes if homes else ():
+        outermost = [node, *(scope.owner for scope in node.scope.chain() if scope.owner)][-1]
+        if node.scope.in_function:
+            continue  # it lands once for each call
+        if home := homes.get(outermost.id):
+            fate = "fused" if sizes[id(home)] > 1 and outermost is node else "kept"
+            rows.append((node.id, node.name, node.op, fate, home.kernel, home.op, home.device))
+        else:
+            fate = "folded" if outermost in foldable and outermost in graph.live else "removed"
+            rows.append((node.id, node.name, node.op, fate, None, None, None))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def constant_nodes(graph: Graph) -> set[Node]:
+    """The nodes whose outputs follow from stored tensors and static shapes alone."""
+    found: set[Node] = set()
+    for top in graph.order:
+        for node in (top, *top.inner()):
+            known = (value.initializer is not None or value.producer in found for value in node.reads)
+            sized = (
+                node.op in ("Shape", "Size") and node.reads and static_shape(graph.types.get(node.reads[0]))
+            )
+            if (all(known) or sized) and node.op not in RANDOM_OPS:
+                found.add(node)
+    return found
