@@ -51,8 +51,12 @@ def _stream(graph: Graph, path: Path) -> None:
     rest = graph.weights.filled(rest)
     body = rest.graph.SerializeToString()
     rest.ClearField("graph")
+    # Fields go in the order of their numbers, as usual: OpenVINO knows an ONNX file by its first ones.
+    early = {f.name: v for f, v in rest.ListFields() if f.number < onnx.ModelProto.GRAPH_FIELD_NUMBER}
+    for name in early:
+        rest.ClearField(name)
     with path.open("wb") as file:
-        file.write(rest.SerializeToString())
+        file.write(onnx.ModelProto(**early).SerializeToString())
         # The graph's length is known only afterwards, so it is given five bytes whatever it needs.
         file.write(wire.header(onnx.ModelProto.GRAPH_FIELD_NUMBER, 1 << 28))
         start = file.tell()
@@ -64,6 +68,7 @@ def _stream(graph: Graph, path: Path) -> None:
         length = file.tell() - start
         if length >= 1 << 31:
             raise OutputError("The model does not fit in one file of 2 GB. Save it with external data.")
+        file.write(rest.SerializeToString())
         file.seek(start - 5)
         file.write(bytes(length >> 7 * i & 0x7F | (0x80 if i < 4 else 0) for i in range(5)))
 
