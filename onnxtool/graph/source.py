@@ -3,11 +3,20 @@
 from __future__ import annotations
 
 import abc
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 from onnxtool.core import cleanup, files
 from onnxtool.core.errors import ModelError
+
+
+@dataclass
+class Traffic:
+    """What a model's files have cost so far."""
+
+    requests: int = 0
+    bytes: int = 0
 
 
 class Source(abc.ABC):
@@ -16,6 +25,8 @@ class Source(abc.ABC):
     name: str
     size: int
     block = 16 << 10  # how far to read ahead while looking for the structure
+    remote = False  # whether a read may cost a request
+    traffic: Traffic | None = None  # for a model from a server
 
     @property
     def title(self) -> str:
@@ -37,6 +48,17 @@ class Source(abc.ABC):
     def owned(self) -> list[Path]:
         """The user's files behind this source, which must never be overwritten."""
         return []
+
+
+class Folder:
+    """A temporary folder that lasts as long as something holds this object."""
+
+    def __init__(self) -> None:
+        self.path = cleanup.new_folder(self)
+
+
+class MissingFile(ModelError):
+    """A file is not where it should be."""
 
 
 class ForbiddenLocation(ModelError):
@@ -109,7 +131,7 @@ class FileSource(Source):
                 if not any(path.resolve().is_relative_to(home.resolve()) for home in homes):
                     raise ForbiddenLocation(location)
                 return FileSource(path)
-        raise ModelError(f"The weights file {location} is missing. Put it beside {self.name}.")
+        raise MissingFile(f"The weights file {location} is missing. Put it beside {self.name}.")
 
     def owned(self) -> list[Path]:
         return [self.path]
@@ -132,7 +154,7 @@ class BytesSource(Source):
 
     def sibling(self, location: str) -> Source:
         check_location(location)
-        raise ModelError(
+        raise MissingFile(
             f"The weights file {location} cannot be found for a model in memory. Load the model by its path."
         )
 
