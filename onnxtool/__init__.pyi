@@ -1,3 +1,4 @@
+from . import converters as converters
 from . import samples as samples
 from .backends.base import Backend as Backend
 from .backends.command import Command as Command
@@ -18,5 +19,7 @@ from .diagnose.reduce import reduce as reduce
 from .model import Model as Model
 from .model import load as load
 from .repair.fix import fix as fix
+from .widgets.dashboard import dashboard as dashboard
 from .widgets.explorer import explore as explore
+from .zoo.matrix import matrix as matrix
 from .zoo.sweep import sweep as sweep

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -5,6 +7,7 @@ from onnxtool.core.privacy import silence_telemetry
 from tests import support
 
 silence_telemetry()
+os.environ["ONNXTOOL_CONTAINER_ENGINE"] = "none"  # no test may reach a real container engine
 
 settings.register_profile(
     "quick",

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from onnxtool.backends import feeds
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.core import worker
 from onnxtool.core.errors import BackendError, did_you_mean
@@ -57,8 +58,7 @@ class OnnxRuntime(Backend):
         return onnxruntime.InferenceSession(path, options, providers=[self.provider], enable_fallback=False)
 
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
-        names = [output.name for output in loaded.get_outputs()]
-        return dict(zip(names, loaded.run(names, dict(inputs)), strict=True))
+        return feeds.run_onnxruntime(loaded, inputs)
 
     def reason(self, outcome: Outcome) -> str:
         text = " ".join(outcome.message.split())

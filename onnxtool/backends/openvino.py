@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from onnxtool.backends import feeds
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.core import worker
 from onnxtool.core.errors import BackendError
@@ -57,14 +58,7 @@ class OpenVino(Backend):
         return core().compile_model(core().read_model(path), self.device, self.config())
 
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
-        # An input can lose its name to an Identity or Dropout behind it; then its position tells.
-        unclaimed = [name for name in inputs if not any(name in port.names for port in loaded.inputs)]
-        feeds = {}
-        for index, port in enumerate(loaded.inputs):
-            name = next((name for name in inputs if name in port.names), None) or unclaimed.pop(0)
-            feeds[index] = inputs[name]
-        results = loaded(feeds)
-        return {name: results[i] for i, port in enumerate(loaded.outputs) for name in port.names}
+        return feeds.run_openvino(loaded, inputs)
 
     def reason(self, outcome: Outcome) -> str:
         lines = [line.strip() for line in outcome.message.splitlines() if line.strip()]

@@ -7,7 +7,8 @@ from onnxtool.cli import common
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
-    common.add_backend(parser)
+    common.add_backend(parser, several=True)
+    common.add_shapes(parser)
     common.add_timeout(parser)
     common.add_json(parser)
 
@@ -15,4 +16,5 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from onnxtool.diagnose.check import check
 
-    return common.finish(check(args.model, args.backend, timeout=args.timeout), args)
+    backend = args.backend if len(args.backend) > 1 else args.backend[0]
+    return common.finish(check(args.model, backend, shapes=dict(args.shape), timeout=args.timeout), args)

@@ -21,7 +21,7 @@ from onnxtool.core.serve import in_worker
 T = TypeVar("T")
 
 TIMEOUT = 600.0
-MAX_IDLE = 2
+MAX_IDLE = max(2, os.cpu_count() or 2)
 _START_SECONDS = 120.0
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from onnxtool.core.serve import serve; serve()"
 

@@ -3,17 +3,31 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any, overload
 
 from onnxtool.backends.base import Backend
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress
 from onnxtool.core.display import count
+from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.diagnose.culprits import Diagnosis, diagnose
+from onnxtool.diagnose.trials import Trials
+from onnxtool.graph import mend
+from onnxtool.graph.faults import unreadable_weights
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.model import Model, load
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class CheckResult(Result):
@@ -54,16 +68,123 @@ class CheckResult(Result):
         return super().to_dict() | facts | {"predicted": self.predicted, "together": self.together}
 
 
-def check(model: Any, backend: Any, *, timeout: float | None = TIMEOUT) -> CheckResult:
-    start = time.perf_counter()
+class CheckResults(Result):
+    """The checks of one model on several backends. `results["openvino"]` is one of them."""
+
+    def __init__(self, results: Sequence[CheckResult]) -> None:
+        self.results = {result.backend: result for result in results}
+        self.model = results[0].model
+        passed = sum(result.ok for result in results)
+        headline = f"{self.model.name} compiles on {passed} of {count(len(results), 'backend')}"
+        findings = [replace(p, message=f"{r.backend}: {p.message}") for r in results for p in r.findings]
+        notes = [note for result in results for note in (result.headline, *result.notes)]
+        super().__init__(passed == len(results), headline, findings, notes)
+
+    def __getitem__(self, backend: str) -> CheckResult:
+        return self.results[backend]
+
+    @cached_property
+    def ops(self) -> pd.DataFrame:
+        """A row per op and a column per backend: `ok`, or how many of its nodes fail and why."""
+        table = self.model.ops[["op", "domain", "count"]].copy()
+        nodes = self.model.graph.nodes
+        for name, result in self.results.items():
+            causes: dict[tuple[str, str], Counter[str]] = {}
+            for problem in result.findings:
+                if problem.node is not None:
+                    node = nodes[problem.node]
+                    causes.setdefault((node.op, node.domain), Counter())[problem.cause] += 1
+            table[name] = [
+                ", ".join(f"✘ {number} {cause}" for cause, number in causes.get(key, Counter()).items())
+                or "ok"
+                for key in zip(table["op"], table["domain"], strict=True)
+            ]
+        failing = (table[list(self.results)] != "ok").any(axis=1)
+        return table.loc[failing.sort_values(ascending=False, kind="stable").index].reset_index(drop=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"results": [result.to_dict() for result in self.results.values()]}
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.ops, *super()._tables()]
+
+
+@overload
+def check(
+    model: Any,
+    backend: str | Backend,
+    *,
+    shapes: Shapes | None = ...,
+    timeout: float | None = ...,
+    memory: int | None = ...,
+) -> CheckResult: ...
+@overload
+def check(
+    model: Any,
+    backend: list[Any] | tuple[Any, ...],
+    *,
+    shapes: Shapes | None = ...,
+    timeout: float | None = ...,
+    memory: int | None = ...,
+) -> CheckResults: ...
+def check(
+    model: Any,
+    backend: Any,
+    *,
+    shapes: Shapes | None = None,
+    timeout: float | None = TIMEOUT,
+    memory: int | None = None,
+) -> CheckResult | CheckResults:
+    """Find every node that stops `model` from compiling on `backend`, each with its cause.
+
+    A list of backends gives their verdicts side by side. `shapes` fixes sizes first, by symbol or by input.
+    Each call of the backend may take `timeout` seconds and `memory` bytes.
+    """
+    if any(limit is not None and not (isinstance(limit, Real) and limit > 0) for limit in (timeout, memory)):
+        raise InputError(
+            "`timeout` (seconds) and `memory` (bytes) are numbers above 0, or None for no limit."
+        )
     with progress.shown():
         model = load(model)
-        backend = resolve(backend, model.graph)
-        if (predicted := backend.predict(model.graph)) is not None:
-            return CheckResult(model, backend, not predicted, predicted, predicted=True)
-        outcome = backend.attempt(model.graph, timeout=timeout)
-        named = [] if outcome.ok else backend.suspects(model.graph, outcome)
-        rows = [n.problem("compile", "unknown", backend.reason(outcome), outcome.text) for n in named]
-        return CheckResult(
-            model, backend, outcome.ok, rows, log=outcome.text, seconds=time.perf_counter() - start
-        )
+        graph = with_shapes(model.graph, shapes) if shapes else model.graph
+        several = isinstance(backend, list | tuple)
+        backends = [resolve(item, graph) for item in (backend if several else [backend])]
+        if not backends:
+            raise InputError('Name at least one backend, such as "onnxruntime".')
+        results = [check_with(model, graph, Trials(item, timeout, memory)) for item in backends]
+    return CheckResults(results) if several else results[0]
+
+
+def check_with(model: Model, graph: Graph, trials: Trials) -> CheckResult:
+    """`check`, for a caller whose `trials` may already hold the compile of the whole `graph`."""
+    start, backend = time.perf_counter(), trials.backend
+    if (predicted := backend.predict(graph)) is not None:
+        by_table = all(problem.evidence == "table" for problem in predicted)
+        return CheckResult(model, backend, not predicted, predicted, predicted=by_table)
+
+    # No backend is sent after a file that is missing or forbidden. Zeros let the nodes be judged anyway.
+    unreadable = list(unreadable_weights(graph))
+    if unreadable and graph.format != "onnx":
+        return CheckResult(model, backend, False, unreadable)
+    graph = mend.zero_filled(graph) if unreadable else graph
+    progress.report(f"Compiling on {backend.name}")
+    outcome = trials.attempt(graph)
+    with progress.unlogged():
+        if outcome.ok:
+            found = Diagnosis()
+        elif graph.format == "onnx":
+            found = diagnose(trials, graph, outcome)
+        else:
+            from onnxtool.diagnose import ir_search
+
+            found = Diagnosis(ir_search.culprits(graph, backend, outcome, trials.timeout))
+    return CheckResult(
+        model,
+        backend,
+        outcome.ok and not unreadable,
+        unreadable + found.problems,
+        log=outcome.text,
+        notes=found.notes,
+        seconds=time.perf_counter() - start,
+        together=found.together,
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx import GraphProto, ModelProto, SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, helper
@@ -30,14 +30,17 @@ def cut(
     outputs: Sequence[Value] | None = None,
     types: Mapping[Value, TypeProto] | None = None,
     constants: Mapping[Value, TensorProto] | None = None,
+    unsure: Container[Value] = (),
 ) -> Piece:
     """Keep `nodes`, and make an input of whatever else they read, unless it is stored or in `constants`.
 
     A node in a body stays there if the body's owner is kept, and moves to the main graph if not; so to
     keep an If or a Loop whole, pass its `inner()` nodes too. Unless `outputs` are given, they are the
-    values that the rest of the model needs, so that a dead node stays dead.
+    values that the rest of the model needs, so that a dead node stays dead. The type of an `unsure` value
+    is stated for an input, and left to the backend for an output.
     """
-    return _Cutter(graph, set(nodes), graph.types if types is None else types, constants or {}).run(outputs)
+    types = graph.types if types is None else types
+    return _Cutter(graph, set(nodes), types, constants or {}, unsure).run(outputs)
 
 
 def ancestors(values: Iterable[Value], stop: Iterable[Value] = ()) -> set[Node]:
@@ -60,9 +63,12 @@ class _Cutter:
         kept: set[Node],
         types: Mapping[Value, TypeProto],
         constants: Mapping[Value, TensorProto],
+        unsure: Container[Value],
     ) -> None:
+        self.unsure = unsure
         self.graph, self.kept, self.types, self.constants = graph, kept, types, constants
         self.model = ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
+        self.model.producer_name = "onnxtool"
         self.main = self.model.graph
         self.names: dict[Value, str] = {}
         self.taken: set[str] = set()
@@ -101,6 +107,11 @@ class _Cutter:
         }
 
     def _needed_outside(self, value: Value) -> bool:
+        # What a kept body reads stays alive anyway, and OpenVINO miscounts a body's outputs if it is one too.
+        if any(
+            node in self.kept and self._home(node.scope) is not self.graph.main for node in value.consumers
+        ):
+            return False
         return any(node not in self.kept and node in self.graph.live for node in value.consumers)
 
     def _name(self, value: Value) -> str:
@@ -115,10 +126,11 @@ class _Cutter:
 
     def _info(self, value: Value) -> ValueInfoProto:
         """What a kept node declares stays as it is, since a wrong declaration can be the fault."""
-        stated = value.declared is not None and value.producer in self.kept
-        return ValueInfoProto(
-            name=self._name(value), type=value.declared if stated else self.types.get(value)
-        )
+        if value.producer in self.kept and value.declared is not None:
+            type_: TypeProto | None = value.declared
+        else:
+            type_ = None if value.producer in self.kept and value in self.unsure else self.types.get(value)
+        return ValueInfoProto(name=self._name(value), type=type_)
 
     def _use(self, value: Value) -> str:
         """The name of a value that is read; the main graph supplies it if nothing kept does."""
@@ -193,6 +205,6 @@ class _Cutter:
 
 
 def _position(node: Node) -> list[int]:
-    """Sorts a body's nodes where their owner stands, and before it."""
+    """Sorts a body's nodes where their owner stands."""
     owners = [scope.owner.id for scope in node.scope.chain() if scope.owner]
     return [*reversed(owners), node.id]

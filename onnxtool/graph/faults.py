@@ -15,55 +15,63 @@ from onnxtool.graph.weights import ZEROS, location
 
 
 def faults(graph: Graph) -> list[Problem]:
-    found = list(weight_faults(graph))
+    found = [*unreadable_weights(graph), *_misfit_tensors(graph)]
     if graph.format == "onnx":
-        found += _header(graph)
-        for scope in graph.index.scopes:
-            found += [*_order(scope), *_names(scope), *_ends(scope)]
-        for node, value in graph.index.rivals:
-            found.append(node.problem("read", "name", f"It writes {value.name}, which already has a value."))
-        found += filter(None, map(node_fault, graph.nodes))
+        if graph.proto.ir_version <= 0:
+            found.append(_fault("ir-version", "The model states no IR version."))
+        found += [*structure_faults(graph), *filter(None, map(node_fault, graph.nodes))]
     return found
+
+
+def structure_faults(graph: Graph) -> Iterator[Problem]:
+    """Faults in how the nodes are named, ordered and wired."""
+    yield from _header(graph)
+    for scope in graph.index.scopes:
+        yield from (*_order(scope), *_names(scope), *_ends(scope))
+    for node, value in graph.index.rivals:
+        yield node.problem("read", "name", f"It writes {value.name}, which already has a value.")
+    for value in graph.index.values:
+        for node in value.consumers if value.is_missing else ():
+            yield node.problem("read", "invalid", f"It reads {value.name}, which nothing produces.")
 
 
 def _fault(cause: Cause, message: str) -> Problem:
     return Problem(stage="read", cause=cause, message=message)
 
 
-def weight_faults(graph: Graph) -> Iterator[Problem]:
-    said: dict[str, None] = {}
-    unreadable = set()
+def unreadable_weights(graph: Graph) -> Iterator[Problem]:
+    """A row for each file of external data that is missing, too short or forbidden."""
+    skipped = {None, ZEROS, wire.IN_SOURCE}
     for tensor in walk.tensors(graph.proto):
-        where = location(tensor)
-        if where in unreadable:
-            continue
-        try:
-            if message := _tensor_fault(graph, tensor, where):
-                said[message] = None
-        except ModelError as error:
-            said[str(error)] = None
-            unreadable.add(where)
-    return (_fault("weights", message) for message in said)
+        if location(tensor) not in skipped:
+            try:
+                graph.weights.span(tensor)
+            except ModelError as error:
+                skipped.add(location(tensor))
+                yield _fault("weights", str(error))
 
 
-def _tensor_fault(graph: Graph, tensor: TensorProto, where: str | None) -> str | None:
-    name = tensor.name or "in an attribute"
-    if tensor.data_type not in DTYPES.values():
-        return f"The tensor {name} has the unknown element type {tensor.data_type}."
-    needed = tensor_bytes(tensor)
-    if where is None:
-        typed = any(len(getattr(tensor, field)) for field in wire.PAYLOAD if field != "raw_data")
-        fits = typed or tensor.data_type == TensorProto.STRING or len(tensor.raw_data) == needed
-    else:
-        fits = where in (ZEROS, wire.IN_SOURCE) or graph.weights.span(tensor)[2] >= needed
-    if fits and min(tensor.dims, default=0) >= 0:
-        return None
-    return f"The data of the tensor {name} does not match its shape {list(tensor.dims)}."
+def _misfit_tensors(graph: Graph) -> Iterator[Problem]:
+    for tensor in walk.tensors(graph.proto):
+        name = tensor.name or "in an attribute"
+        if tensor.data_type not in DTYPES.values():
+            yield _fault("dtype", f"The tensor {name} has the unknown element type {tensor.data_type}.")
+        elif min(tensor.dims, default=0) < 0 or not _fits(tensor):
+            yield _fault(
+                "weights", f"The data of the tensor {name} does not match its shape {list(tensor.dims)}."
+            )
+
+
+def _fits(tensor: TensorProto) -> bool:
+    if location(tensor) is not None:
+        length = next((entry.value for entry in tensor.external_data if entry.key == "length"), "")
+        exact = location(tensor) != wire.IN_SOURCE and length.isdecimal() and len(length) < 20
+        return not exact or int(length) >= tensor_bytes(tensor)
+    typed = any(len(getattr(tensor, field)) for field in wire.PAYLOAD if field != "raw_data")
+    return typed or tensor.data_type == TensorProto.STRING or len(tensor.raw_data) == tensor_bytes(tensor)
 
 
 def _header(graph: Graph) -> Iterator[Problem]:
-    if graph.proto.ir_version <= 0:
-        yield _fault("ir-version", "The model states no IR version.")
     for domain in dict.fromkeys(node.domain for node in graph.nodes if node.opset is None):
         yield _fault("opset", f"The model uses the domain {domain or 'ai.onnx'} but imports no opset for it.")
     if not graph.outputs:
@@ -131,9 +139,6 @@ def calls_itself(function: Scope) -> bool:
 
 def node_fault(node: Node) -> Problem | None:
     """The first way in which a node breaks the standard."""
-    for value in node.inputs:
-        if value and value.is_missing:
-            return node.problem("read", "invalid", f"It reads {value.name}, which nothing produces.")
     if node.function or node.opset is None or node.domain not in ("", "ai.onnx.ml"):
         return None
     schema = schemas.schema_of(node)

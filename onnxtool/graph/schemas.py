@@ -2,7 +2,7 @@
 
 import functools
 
-from onnx import defs
+from onnx import TensorProto, defs
 
 from onnxtool.graph.index import Node
 
@@ -46,3 +46,11 @@ def parameter(
         return formal[position]
     variadic = formal and formal[-1].option == defs.OpSchema.FormalParameterOption.Variadic
     return formal[-1] if variadic else None
+
+
+def allowed_dtypes(node: Node, position: int) -> set[int]:
+    """The element types that the standard allows for one of a node's inputs; none if it does not say."""
+    own = schema_of(node)
+    formal = own and parameter(own.inputs, position)
+    names = {name.rpartition("(")[2].rstrip(")").upper() for name in formal.types} if formal else set()
+    return {number for name, number in TensorProto.DataType.items() if name in names}

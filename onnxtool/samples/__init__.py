@@ -43,6 +43,7 @@ def path(name: str, *, folder: files.PathLike | None = None) -> Path:
 def _build(name: str) -> models.ModelProto:
     if name not in models.BUILDERS:
         raise InputError(
-            f"There is no sample {name!r}.{did_you_mean(str(name), names())} Choose from: {', '.join(names())}."
+            f"There is no sample {name!r}.{did_you_mean(str(name), names())} "
+            f"Choose from: {', '.join(names())}."
         )
     return models.BUILDERS[name]()

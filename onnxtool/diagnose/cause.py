@@ -1,0 +1,54 @@
+"""Why a node is refused: found by varying one thing at a time, and else from the backend's words."""
+
+import re
+
+from onnxtool.backends.base import Backend
+from onnxtool.core import worker
+from onnxtool.core.problems import Cause
+from onnxtool.core.process import Outcome
+from onnxtool.diagnose.failure import short_reason
+from onnxtool.diagnose.trials import SMALL_TIMEOUT, Trials
+from onnxtool.diagnose.variations import KINDS, standard_fault, variations
+from onnxtool.graph import schemas
+from onnxtool.graph.graph import Graph
+
+Reason = tuple[Cause, str]
+
+
+def broken_rule(probe: Graph) -> Reason | None:
+    outcome = worker.call(standard_fault, probe, timeout=SMALL_TIMEOUT, lane="shapes")
+    return outcome.value if outcome.ok else None
+
+
+def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
+    """The cause of the failure of a one-node model, and a sentence on it."""
+    node = probe.nodes[0]
+    if outcome.status != "error":
+        return abnormal(outcome, node.op)
+    if node.function:
+        return "function", f"The call of the local function {node.op} is not expanded."
+    stated = stated_cause(trials.backend, outcome)
+    for kind in KINDS:
+        made = worker.call(variations, probe, kind, timeout=SMALL_TIMEOUT, lane="shapes")
+        for variation in made.value if made.ok else ():
+            if trials.attempt(probe.derive(variation.model), small=True).ok:
+                return variation.cause, variation.message
+    if stated == "op":
+        if schemas.versions(node.op, node.domain):
+            return "op", f"{node.op} is not implemented."
+        return "op", f"{node.op} from the domain {node.domain} is not implemented."
+    return stated, f"{node.op} is refused: {short_reason(trials.backend, outcome)}."
+
+
+def abnormal(outcome: Outcome, subject: str) -> Reason:
+    if outcome.status == "crash":
+        return "crash", f"The backend crashes on {subject} ({outcome.message})."
+    if outcome.status == "timeout":
+        return "timeout", f"The backend does not finish on {subject} ({outcome.message})."
+    return "memory", f"The backend runs out of memory on {subject} ({outcome.message})."
+
+
+def stated_cause(backend: Backend, outcome: Outcome) -> Cause:
+    """The cause that the backend's reason points to."""
+    reason = backend.reason(outcome)
+    return next((cause for pattern, cause in backend.causes if re.search(pattern, reason)), "unknown")

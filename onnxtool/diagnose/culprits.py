@@ -1,0 +1,101 @@
+"""From a backend's refusal of a model to its rows of `problems`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onnxtool.core.display import count
+from onnxtool.core.errors import ModelError
+from onnxtool.core.problems import Problem
+from onnxtool.core.process import Outcome
+from onnxtool.diagnose import whole
+from onnxtool.diagnose.cause import abnormal, stated_cause
+from onnxtool.diagnose.failure import short_reason
+from onnxtool.diagnose.search import Findings, search
+from onnxtool.diagnose.trials import Trials
+from onnxtool.graph import mend, walk
+from onnxtool.graph.faults import calls_itself
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Index, Node
+
+_TAG = "onnxtool node "
+
+
+@dataclass
+class Diagnosis:
+    problems: list[Problem] = field(default_factory=list)
+    together: list[list[int]] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def diagnose(trials: Trials, graph: Graph, outcome: Outcome) -> Diagnosis:
+    """Every fault behind `outcome`, the backend's refusal of `graph`. There is always at least one row."""
+    if problem := whole.refuses_everything(trials, graph, outcome):
+        return Diagnosis([problem])
+    failure = trials.fingerprint(outcome, graph)
+    mended, structure = whole.mend_structure(trials, _tagged(graph), graph, outcome)
+    mended, versions = whole.mend_versions(trials, mended)
+    problems = structure + versions
+
+    found = Findings()
+    if not (problems and trials.attempt(mended).ok):
+        for form in _forms(trials, mended):
+            found = search(trials, form, failure)
+            if found.guilty or found.whole:
+                break
+
+    def origin(node: Node) -> Node | None:
+        tag = node.proto.doc_string
+        return graph.nodes[int(tag.removeprefix(_TAG))] if tag.startswith(_TAG) else None
+
+    problems += [
+        Problem(stage="compile", cause=v.cause, message=v.message, detail=v.detail) for v in found.whole
+    ]
+    blamed = {problem.node for problem in problems}
+    guilty = {node: v for n, v in found.guilty.items() if (node := origin(n)) and node.id not in blamed}
+    for node, verdict in sorted(guilty.items(), key=lambda item: item[0].id):
+        problems.append(node.problem("compile", verdict.cause, verdict.message, verdict.detail))
+    if not problems:
+        problems.append(_unexplained(trials, outcome))
+    groups = {tuple(sorted({node.id for node in map(origin, group) if node})) for group in found.together}
+    return Diagnosis(
+        problems, sorted(map(list, groups)), _notes([n for n in map(origin, found.unjudged) if n])
+    )
+
+
+def _tagged(graph: Graph) -> Graph:
+    """A copy whose nodes carry their ids, which survive sorting and inlining."""
+    proto = walk.copy(graph.proto)
+    for node in Index(proto).nodes:
+        node.proto.doc_string = f"{_TAG}{node.id}"
+    return graph.derive(proto)
+
+
+def _forms(trials: Trials, graph: Graph) -> list[Graph]:
+    """A backend that expands functions sees their bodies first, so that the node inside gets the blame."""
+    functions = [scope for scope in graph.index.scopes if scope.owner is None][1:]
+    if any(map(calls_itself, functions)):
+        return []
+    if functions and whole.expands_functions(trials):
+        try:
+            return [mend.unique_names(mend.inlined(graph)), graph]
+        except ModelError:
+            pass
+    return [graph]
+
+
+def _unexplained(trials: Trials, outcome: Outcome) -> Problem:
+    if outcome.status != "error":
+        return whole.whole_problem(*abnormal(outcome, "the model as a whole"), outcome)
+    message = f"The model is refused as a whole: {short_reason(trials.backend, outcome)}."
+    return whole.whole_problem(stated_cause(trials.backend, outcome), message, outcome)
+
+
+def _notes(unjudged: list[Node]) -> list[str]:
+    if not unjudged:
+        return []
+    first = min(unjudged, key=lambda node: node.id)
+    return [
+        f"{count(len(unjudged), 'node')}, such as {first.label}, could not be judged without what a guilty "
+        "node gives them. Check again once that is mended."
+    ]

@@ -1,0 +1,266 @@
+"""Finds all the nodes that stop a compile, and no others.
+
+A probe of one node raises a suspicion, which counts only if the node also fails among its neighbours.
+Then the rest of the model, less the guilty, must compile; whatever still fails there is narrowed down.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from onnxtool.core import progress
+from onnxtool.core.problems import Cause
+from onnxtool.core.process import Outcome
+from onnxtool.diagnose.cause import Reason, abnormal, broken_rule, explain, stated_cause
+from onnxtool.diagnose.failure import own_words, short_reason
+from onnxtool.diagnose.pieces import Pieces
+from onnxtool.diagnose.shrink import minimal, nearest, shrink
+from onnxtool.diagnose.trials import Trials, toy_model
+from onnxtool.graph.cut import Piece, ancestors
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node, Value
+from onnxtool.graph.types import dtype_of, is_tensor, shape_of
+
+_NEIGHBOURS = 24  # enough for the patterns that optimisers fuse
+_MAX_ALLIES = 200
+_MAX_SLOW_GROUP = 25  # more nodes than this do not hang together: the model is just slow
+_OWN_CAUSES = ("op", "function", "dtype")  # no knowledge of shapes or constants can take these away
+
+
+@dataclass(frozen=True)
+class Verdict:
+    cause: Cause
+    message: str
+    detail: str
+
+
+@dataclass
+class Findings:
+    guilty: dict[Node, Verdict] = field(default_factory=dict)
+    together: list[list[Node]] = field(default_factory=list)
+    unjudged: set[Node] = field(default_factory=set)  # they fail when cut loose, which may be the cut's doing
+    whole: list[Verdict] = field(default_factory=list)
+
+
+def search(trials: Trials, graph: Graph, failure: str) -> Findings:
+    """`graph` must be well-formed and sorted. `failure` is the fingerprint of the whole model's refusal."""
+    progress.report("Inferring shapes")
+    return _Search(trials, graph, failure).run()
+
+
+class _Search:
+    def __init__(self, trials: Trials, graph: Graph, failure: str) -> None:
+        self.trials, self.graph, self.failure = trials, graph, failure
+        self.pieces = Pieces(graph)
+        self.found = Findings()
+        self.standing = set(self.pieces.nodes)  # not yet cut out
+        self.suspects: dict[Node, Node] = {}  # each with the node that was probed for it
+        self.reasons: dict[Node, Reason] = {}
+
+    def run(self) -> Findings:
+        self._probe()
+        groups = self._grouped(self.suspects, exact=True)
+        for index, group in enumerate(groups):
+            progress.report("Finding causes", index, len(groups))
+            self._settle(group)
+        self._clear_the_rest()
+        self._try_declared_inputs()
+        return self.found
+
+    def _attempt(self, nodes: Iterable[Node], *, small: bool = False) -> tuple[Piece, Outcome]:
+        piece = self.pieces.cut(nodes)
+        return piece, self.trials.attempt(piece.graph, small=small)
+
+    def _print(self, outcome: Outcome) -> str:
+        return self.trials.fingerprint(outcome, self.graph)
+
+    def _named(self, piece: Piece, outcome: Outcome) -> list[Node]:
+        named = self.trials.backend.suspects(piece.graph, outcome)
+        return [piece.origins[node.output] for node in named if node.output in piece.origins]
+
+    def _grouped(self, nodes: Iterable[Node], *, exact: bool) -> list[list[Node]]:
+        groups: dict[Hashable, list[Node]] = {}
+        for node in nodes:
+            groups.setdefault(self.pieces.signature(node, exact=exact), []).append(node)
+        return list(groups.values())
+
+    def _probe(self) -> None:
+        # An owner is judged before its body, which is judged in the open if the owner has to go.
+        groups = self._grouped((n for top in self.graph.main.nodes for n in (top, *top.inner())), exact=False)
+        for index, group in enumerate(groups):
+            progress.report("Probing nodes", index, len(groups))
+            if not self._attempt(group[:1], small=True)[1].ok:
+                self.suspects.update(dict.fromkeys(group, group[0]))
+
+    def _reason(self, node: Node) -> Reason:
+        probed = self.suspects.get(node, node)
+        if probed not in self.reasons:
+            piece, outcome = self._attempt([probed], small=True)
+            if outcome.status == "error" and (broken := broken_rule(piece.graph)):
+                # What an invalid node declares of its outputs cannot be held against those who read them.
+                twins = [probed, *(other for other, its in self.suspects.items() if its is probed)]
+                self.pieces.distrust([v for twin in twins for v in twin.writes], dtypes=broken[0] == "dtype")
+                self.reasons[probed] = broken
+            else:
+                self.reasons[probed] = explain(self.trials, piece.graph, outcome)
+        return self.reasons[probed]
+
+    def _settle(self, group: list[Node]) -> None:
+        """Try the first of some like suspects in its surroundings; the verdict holds for all."""
+        node = group[0]
+        alone = self._attempt([node], small=True)[1]
+        nearby = self._surroundings(node, everything=False)
+        piece, outcome = self._attempt(nearby, small=True)
+        if not (alone.ok or outcome.ok):
+            if self._reason(node)[0] not in _OWN_CAUSES and not self.pieces.fully_known(node):
+                nearby = self._surroundings(node, everything=True)
+                piece, outcome = self._attempt(nearby)
+            if (
+                not outcome.ok
+                and self._print(outcome) == self._print(alone)
+                and not self._rescued(node, nearby)
+            ):
+                self._convict(group, piece, alone)
+        for member in group:
+            del self.suspects[member]
+
+    def _rescued(self, node: Node, nearby: set[Node]) -> bool:
+        """Whether it passes along with the suspects next to it: a fused pattern, a sequence and its reader."""
+        allies = nearest(node, self.suspects, _MAX_ALLIES)
+        if len(allies) == 1:
+            return False
+        return self._attempt(nearby.union(*(self._surroundings(n, everything=False) for n in allies)))[1].ok
+
+    def _surroundings(self, node: Node, *, everything: bool) -> set[Node]:
+        """A node with its neighbours that are above suspicion; with `everything`, also all that it reads."""
+        clear = _Clear(self.standing, self.suspects)
+        nodes = nearest(node, clear, _NEIGHBOURS)
+        if everything:
+            barred = [value for other in self.pieces.nodes if other not in clear for value in other.writes]
+            nodes |= {other for other in ancestors(node.reads, barred) if other in clear}
+        owners = [scope.owner for scope in node.scope.chain() if scope.owner]
+        nodes.update(owner for owner in owners if owner in clear)
+        nodes.update([inner for other in nodes for inner in other.inner() if inner in clear])
+        if owners and node in self.graph.live and not _reaches_output(node, nodes):
+            nodes.difference_update(owners)  # inside its body it would be dead, and a dead node can pass
+        return nodes
+
+    def _convict(self, group: list[Node], piece: Piece, outcome: Outcome) -> None:
+        node = group[0]
+        cause, message = self._reason(node)
+        self.standing.difference_update(group)
+        if self._may_be_the_cut(node, cause, piece, outcome):
+            self.found.unjudged.update(group)
+            return
+        detail = own_words(outcome)
+        for member in group:
+            lead = "" if member is node else f"For {node.label}, which is just like this node:\n"
+            self.found.guilty[member] = Verdict(cause, message, lead + detail)
+
+    def _may_be_the_cut(self, node: Node, cause: Cause, piece: Piece, outcome: Outcome) -> bool:
+        """Whether cutting out an earlier culprit, and not the node itself, can explain its failure."""
+        if cause in ("op", "function"):
+            return False
+        loose = {value for value in piece.inputs.values() if value.producer}
+        borders = loose.union(value for value in piece.outputs.values() if value not in self.graph.outputs)
+        if not all(map(self._passes_through, borders.intersection([*node.reads, *node.writes]))):
+            return self._print(outcome) != self.failure
+        if cause == "dtype":
+            return self.pieces.dtype_is_guessed(node) and not loose.isdisjoint(self.pieces.guessed_dtypes)
+        if cause in ("opset", "attribute", "optional") or self.pieces.fully_known(node):
+            return False
+        upstream = {value for other in ancestors(node.reads, loose) for value in other.reads}.union(
+            node.reads
+        )
+        lost = any(
+            value in self.pieces.foldable or value in self.pieces.guessed for value in loose & upstream
+        )
+        return lost and self._print(outcome) != self.failure
+
+    def _passes_through(self, value: Value) -> bool:
+        """Whether the backend takes a sequence, map or optional as a model's input and output at all."""
+        type_ = self.pieces.types.get(value)
+        if is_tensor(type_) and dtype_of(type_):
+            return True
+        return self.trials.toy(toy_model("Identity", ir_version=8, opsets={"": 16}, type_=type_)).ok
+
+    def _clear_the_rest(self) -> None:
+        while self.standing:
+            progress.report("Compiling the rest")
+            nodes = [node for node in self.pieces.nodes if node in self.standing]
+            piece, outcome = self._attempt(nodes)
+            if outcome.ok:
+                return
+            failure = self._print(outcome)
+
+            def fails(part: list[Node], failure: str = failure) -> bool:
+                progress.report(f"Narrowing down: trying {len(part):,} of {len(self.standing):,} nodes")
+                tried = self._attempt(part, small=len(part) <= _NEIGHBOURS)[1]
+                return not tried.ok and self._print(tried) == failure
+
+            limit = _MAX_SLOW_GROUP if outcome.status in ("timeout", "memory") else None
+            culprits = shrink(nodes, fails, self._named(piece, outcome), limit=limit)
+            if not culprits:
+                self.found.whole.append(
+                    Verdict(*abnormal(outcome, "the model as a whole"), own_words(outcome))
+                )
+                return
+            self._blame(culprits)
+            # A repeated layer repeats its fault, and looking there is cheaper than another bisection.
+            pattern = self.pieces.signature(culprits[-1], exact=True)
+            for twin in [n for n in nodes if n.op == culprits[-1].op and n is not culprits[-1]]:
+                if twin in self.standing and self.pieces.signature(twin, exact=True) == pattern:
+                    near = nearest(twin, self.standing, max(_NEIGHBOURS, 4 * len(culprits)))
+                    if fails(part := [node for node in nodes if node in near]):
+                        self._blame(minimal(part, fails))
+
+    def _blame(self, culprits: list[Node]) -> None:
+        small = len(culprits) <= _NEIGHBOURS
+        piece, outcome = self._attempt(culprits, small=small)
+        # A node that the error names and that also fails alone, if in other words, needs no accomplice.
+        for node in culprits if len(culprits) == 1 else self._named(piece, outcome):
+            if not (alone := self._attempt([node], small=True)[1]).ok:
+                self._convict([node], piece, alone)
+                return
+        self.standing.remove(culprits[-1])  # the others may have a part in another combination
+        guessed = any(value in self.pieces.guessed for value in piece.inputs.values())
+        if guessed and self._print(outcome) != self.failure:
+            self.found.unjudged.add(culprits[-1])
+            return
+        ops = [node.op for node in culprits]
+        listed = f"{', '.join(ops[:-1])} and {ops[-1]}" if len(ops) <= 6 else f"{len(ops)} nodes"
+        if outcome.status == "error":
+            reason = short_reason(self.trials.backend, outcome)
+            cause: Cause = "combination"
+            message = f"{listed} are refused only together: {reason}."
+        else:
+            cause, message = abnormal(outcome, f"{listed} together, though not on each alone")
+        self.found.together.append(culprits)
+        for node in culprits:
+            self.found.guilty.setdefault(node, Verdict(cause, message, own_words(outcome)))
+
+    def _try_declared_inputs(self) -> None:
+        """Pieces get a guessed rank for an input that states none, and that may be what the backend wants."""
+        vague = [v for v in self.graph.inputs if dtype_of(v.declared) and shape_of(v.declared) is None]
+        if vague:
+            outcome = self.trials.toy(toy_model(type_=vague[0].declared))
+            if not outcome.ok and stated_cause(self.trials.backend, outcome) != "dtype":
+                message = f"The input {vague[0].name} has no shape; the backend needs at least its rank."
+                self.found.whole.append(Verdict("shape", message, own_words(outcome)))
+
+
+@dataclass(frozen=True)
+class _Clear:
+    """The nodes that are still in the model and under no suspicion."""
+
+    standing: set[Node]
+    suspects: dict[Node, Node]
+
+    def __contains__(self, node: object) -> bool:
+        return node in self.standing and node not in self.suspects
+
+
+def _reaches_output(node: Node, kept: set[Node]) -> bool:
+    barred = [value for other in node.scope.nodes if other not in kept for value in other.writes]
+    return node in ancestors(node.scope.outputs, barred)

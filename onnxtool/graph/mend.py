@@ -1,0 +1,108 @@
+"""Repairs of a model's structure. Each returns a new graph and leaves the weights where they are."""
+
+from collections.abc import Callable
+
+import onnx
+from onnx import GraphProto, ModelProto, ValueInfoProto
+
+from onnxtool.core import worker
+from onnxtool.core.errors import ModelError
+from onnxtool.graph import walk
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Index, in_order
+from onnxtool.graph.weights import ZEROS, location
+
+
+def _edited(graph: Graph, edit: Callable[[ModelProto], None]) -> Graph:
+    proto = walk.copy(graph.proto)
+    edit(proto)
+    return graph.derive(proto)
+
+
+def sorted_nodes(graph: Graph) -> Graph:
+    """Every scope in topological order."""
+
+    def edit(model: ModelProto) -> None:
+        for scope in reversed(Index(model).scopes):  # inner first: reordering copies a node's bodies
+            ordered = in_order(scope)
+            if ordered != scope.nodes:
+                copies = GraphProto(node=[node.proto for node in ordered])
+                del scope.proto.node[:]
+                scope.proto.node.extend(copies.node)
+
+    return _edited(graph, edit)
+
+
+def unique_names(graph: Graph) -> Graph:
+    """Repeated node names get a number. Of repeated inputs and initializers, the last one stays."""
+
+    def edit(model: ModelProto) -> None:
+        for body in walk.graphs(model):
+            taken = {node.name for node in body.node}
+            seen: dict[str, int] = {}
+            for node in body.node:
+                name = node.name
+                if name and name in seen:
+                    while node.name in taken:
+                        seen[name] += 1
+                        node.name = f"{name}_{seen[name]}"
+                    taken.add(node.name)
+                seen.setdefault(name, 0)
+            for items in (body.input, body.initializer) if isinstance(body, GraphProto) else ():
+                last = {item.name: index for index, item in enumerate(items)}
+                for index in reversed(range(len(items))):
+                    if last[items[index].name] != index:
+                        del items[index]
+
+    return _edited(graph, edit)
+
+
+def untangled(graph: Graph) -> Graph:
+    """Well-formed, but not equivalent: cycles are cut, second writers renamed, and missing opsets added.
+
+    What a cut leaves without a source becomes an input, so the rest of the model can be examined.
+    """
+
+    def edit(model: ModelProto) -> None:
+        index = Index(model)
+        for node, value in index.rivals:
+            names = list(node.proto.output)
+            node.proto.output[len(names) - 1 - names[::-1].index(value.name)] = f"{value.name}__{node.id}"
+        for node in index.nodes:
+            for position, read in enumerate(node.inputs):
+                if read and read.producer and read.scope is node.scope and read.producer.id >= node.id:
+                    node.proto.input[position] = f"{read.name}__cut"
+        for domain in {node.domain for node in index.nodes if node.opset is None}:
+            model.opset_import.add(domain=domain, version=1 if domain else onnx.defs.onnx_opset_version())
+        index = Index(model)
+        loose = (value for value in index.scopes[0].values.values() if value.is_missing)
+        model.graph.input.extend(ValueInfoProto(name=value.name, type=value.declared) for value in loose)
+
+    return _edited(sorted_nodes(graph), edit)
+
+
+def zero_filled(graph: Graph) -> Graph:
+    """Zeros stand in for each weight whose file cannot be read."""
+
+    def edit(model: ModelProto) -> None:
+        for tensor in walk.tensors(model):
+            if location(tensor) not in (None, ZEROS):
+                try:
+                    graph.weights.span(tensor)
+                except ModelError:
+                    del tensor.external_data[:]
+                    tensor.external_data.add(key="location", value=ZEROS)
+
+    return _edited(graph, edit)
+
+
+def inlined(graph: Graph) -> Graph:
+    """Each call of a local function replaced by its body."""
+    failure = "The model's local functions cannot be inlined"
+    return graph.derive(worker.value(_inline, graph.proto, failure=failure, error=ModelError, lane="shapes"))
+
+
+def _inline(model: ModelProto) -> ModelProto:
+    import onnx.inliner
+
+    return onnx.inliner.inline_local_functions(model)
