@@ -123,14 +123,17 @@ def read(source: Any) -> tuple[Model, str]:
     return model, model.graph.format
 
 
-def check_target(target: Any) -> str:
+def leading_to(target: Any) -> list[Converter]:
+    """The converters that write a format, the latest listed first."""
     targets = sorted({listing.target for listing in _listings().values()})
     if not isinstance(target, str) or target.strip().lower() not in targets:
         raise InputError(
             f"Nothing converts to {target!r}.{did_you_mean(str(target), targets)} "
             f"Choose from: {', '.join(targets)}."
         )
-    return target.strip().lower()
+    return [
+        item.converter for item in reversed(_listings().values()) if item.target == target.strip().lower()
+    ]
 
 
 def route(source: str, target: str) -> list[Converter]:

@@ -49,13 +49,13 @@ def convert(
 
 
 def _plan(source: Any, to: str | Converter) -> tuple[Model, list[Converter]]:
-    if not isinstance(to, Converter):
-        target = catalog.check_target(to)
-        model, kind = catalog.read(source)
-        return model, catalog.route(kind, target)
-    if own := to.read(source):
-        return own, [to]
+    direct = [to] if isinstance(to, Converter) else catalog.leading_to(to)
+    for converter in direct:
+        if own := converter.read(source):
+            return own, [converter]
     model, kind = catalog.read(source)
+    if not isinstance(to, Converter):
+        return model, catalog.route(kind, direct[0].target.lower())
     return model, [to] if kind in to.formats else [*catalog.route(kind, to.formats[0]), to]
 
 

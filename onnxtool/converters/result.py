@@ -90,7 +90,7 @@ class ConvertResult(Result):
 
     def _texts(self) -> dict[str, str]:
         if not self.text:
-            return {"Details": said for said in super()._texts().values()}
+            return dict(zip(["Details"], super()._texts().values(), strict=False))
         lines = self.text.splitlines()
         more = [f"… and {len(lines) - _SHOWN_LINES:,} more lines in `.text`"] if lines[_SHOWN_LINES:] else []
         return {"The converted text": "\n".join(lines[:_SHOWN_LINES] + more)}

@@ -1,0 +1,1 @@
+"""OpenVINO models as Python source that rebuilds them."""

@@ -1,0 +1,49 @@
+"""ONNX to OpenVINO IR."""
+
+from pathlib import Path
+from typing import Annotated
+
+from onnxtool.backends.openvino import core
+from onnxtool.converters import openvino_read
+from onnxtool.converters.base import Converter
+from onnxtool.converters.job import Job
+from onnxtool.core.errors import InputError
+from onnxtool.core.problems import Problem
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.write import on_disk
+
+
+class ToIr(Converter):
+    """OpenVINO IR: an .xml file, with the weights in a .bin file."""
+
+    name = target = "openvino"
+    formats = ("onnx", "openvino")
+    suffix = ".xml"
+
+    def survey(self, job: Job) -> list[Problem]:
+        return openvino_read.survey(job.model.graph, lambda item: None)
+
+    def write(
+        self, job: Job, *, compress_to_fp16: Annotated[bool, "store float weights in 16 bits"] = False
+    ) -> None:
+        if job.path.suffix != ".xml":
+            raise InputError(f"OpenVINO IR goes to an .xml file, so {job.path.name} will not do as `out`.")
+        graph = job.model.graph
+        listed = openvino_read.call(_save, graph, job.path, compress_to_fp16, doing="save the model")
+        made: dict[int, list[str]] = {}
+        for item, node in zip(listed, openvino_read.locate(graph, listed), strict=True):
+            if node and item.op not in ("Constant", "Result"):
+                made.setdefault(node.id, []).append(f"{item.version}.{item.op}  # {item.name}")
+        for number, lines in made.items():
+            job.record(graph.nodes[number], "\n".join(lines), handler="read_model")
+        if extensions := sorted({item.op for item in listed if item.is_extension}):
+            job.notes.append(f"OpenVINO reads this IR only with an extension for {', '.join(extensions)}.")
+
+
+def _save(graph: Graph, path: Path, compress: bool) -> list[openvino_read.Origin]:
+    import openvino
+
+    with on_disk(graph) as source:
+        model = core().read_model(source)
+        openvino.save_model(model, path, compress_to_fp16=compress)
+        return openvino_read.origins(list(openvino_read.walk(model)))
