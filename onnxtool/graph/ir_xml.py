@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder, XMLParser
 
@@ -96,6 +97,11 @@ class Net:
             layer.sources = [outputs.get(start) if start else None for start in starts]
         # These are the nodes of the graph's scope, in the same order.
         self.operations = [layer for layer in upstream(self.layers) if layer.type not in ENDS]
+
+    @cached_property
+    def live(self) -> list[Layer]:
+        """The layers that OpenVINO reads: those that an output or a stored state depends on."""
+        return upstream(self.of_type("Result", "Assign"))
 
     def of_type(self, *types: str) -> list[Layer]:
         return [layer for layer in self.layers if layer.type in types]
