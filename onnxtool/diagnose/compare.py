@@ -1,0 +1,228 @@
+"""`compare`: does the model run, with the right numbers, and if not, which nodes are at fault."""
+
+from __future__ import annotations
+
+import math
+import pkgutil
+from functools import cached_property
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from onnxtool.backends.base import Backend
+from onnxtool.backends.catalog import resolve
+from onnxtool.core import progress
+from onnxtool.core.display import count, html_card
+from onnxtool.core.errors import BackendError, InputError, ModelError, did_you_mean
+from onnxtool.core.problems import Problem
+from onnxtool.core.result import Result
+from onnxtool.core.worker import TIMEOUT
+from onnxtool.diagnose import error_plot, error_tables, verdicts
+from onnxtool.diagnose.check import CheckResult, check
+from onnxtool.diagnose.failure import short_reason
+from onnxtool.diagnose.inputs import make_inputs
+from onnxtool.diagnose.investigation import Investigation, Setup
+from onnxtool.diagnose.tolerance import chosen_tolerance, percent, worst
+from onnxtool.graph.faults import unreadable_weights
+from onnxtool.graph.index import Node
+from onnxtool.graph.sizes import Shapes
+from onnxtool.model import Model, load
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Pair(NamedTuple):
+    """A tensor on the backend and on the reference; None on a side that did not compute it."""
+
+    actual: Any
+    expected: Any
+
+
+class CompareResult(Result):
+    """`ok`, `problems`, the `errors` of every tensor, and the `inputs` and `reference` that were used."""
+
+    def __init__(self, model: Model, scene: Investigation, checked: CheckResult | None) -> None:
+        self.model = model
+        self.scene, self.checked = scene, checked  # for `reduce`; not part of the public contract
+        self.backend = scene.backend.name
+        self.version = scene.backend.version()
+        self.inputs = scene.feeds
+        self.log = scene.whole.text
+        groups = ([p.node for p in fault.findings if p.node is not None] for fault in scene.faults)
+        self.together = (checked.together if checked is not None else []) + [ids for ids in groups if len(ids) > 1]
+        shares = scene.expected.shares()
+        used = [runner for runner, _ in shares.most_common() if runner in scene.panel.runners]
+        self.reference = used[0].name if used else ""
+        findings = (checked.findings if checked is not None else []) + [p for f in scene.faults for p in f.findings]
+        notes = [*_notes(scene, used), *scene.notes, *(checked.notes if checked is not None else [])]
+        super().__init__(not findings, self._headline(findings), findings, notes)
+
+    def _headline(self, findings: list[Problem]) -> str:
+        start, target = self.model.name, f"{self.backend} {self.version}".strip()
+        guilty = len({problem.node for problem in findings} - {None})
+        blame = f": {count(guilty, 'node')} at fault" if guilty else ""
+        stages = {problem.stage for problem in findings}
+        if stages - {"numbers"}:
+            verb = "compile" if stages - {"run", "numbers"} else "run"
+            return f"{start} does not {verb} {'properly ' * self.scene.whole.ok}on {target}{blame}"
+        if findings and all(problem.cause == "ill-conditioned" for problem in findings):
+            return f"{start} gives other numbers on {target}: rounding noise grows, but no node is wrong"
+        if findings:
+            return f"{start} gives wrong numbers on {target}{blame}"
+        if not self.reference or not self.scene.ends:
+            return f"{start} runs on {target}, but its numbers could not be checked"
+        error = worst(self.scene.ends.values()).error
+        part = " where it could be checked" if _unreferenced(self.scene) else ""
+        return f"{start} matches on {target}{part}" + (f" (off by {percent(error)})" if error else "")
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        """A row per tensor, in running order."""
+        return error_tables.errors(self.scene)
+
+    @property
+    def node_errors(self) -> pd.Series:
+        """The largest error among each node's results, by node id."""
+        return self.errors.dropna(subset="error").groupby("node")["error"].max()
+
+    def values(self, tensor: str) -> Pair:
+        """A tensor's value on the backend and on the reference."""
+        scene = self.scene
+        named = scene.graph.main.values
+        if tensor not in named:
+            hint = did_you_mean(str(tensor), named) or " `errors` lists them."
+            raise InputError(f"The model's main graph has no tensor {tensor!r}.{hint}")
+        value = named[tensor]
+        if value.constant is not None:
+            return Pair(*[scene.graph.array(value)] * 2)
+        untouched = scene.whole.value if scene.whole.ok else {}
+        actual = untouched[tensor] if tensor in untouched else scene.actual.values.get(value)
+        return Pair(actual, scene.expected.values.get(value))
+
+    def explore(self) -> Any:
+        """A widget with the errors on the picture of the model, their plot, and any tensor's values."""
+        return pkgutil.resolve_name("onnxtool.widgets.errors:ErrorsExplorer")(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(cell: Any) -> Any:
+            cell = cell.item() if isinstance(cell, np.generic) else cell
+            if isinstance(cell, float) and not math.isfinite(cell):  # JSON has neither
+                return None if math.isnan(cell) else "Infinity"
+            return cell
+
+        def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+            return [{key: plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
+
+        return super().to_dict() | {
+            "model": self.model.name,
+            "backend": self.backend,
+            "version": self.version,
+            "reference": self.reference,
+            "together": self.together,
+            "inputs": records(error_tables.described(self.inputs)),
+            "errors": records(self.errors),
+        }
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return super()._tables() + [error_tables.described(self.inputs)] * bool(self.inputs)
+
+    def _texts(self) -> dict[str, str]:
+        return dict(zip(["Details"], super()._texts().values(), strict=False))
+
+    def _repr_html_(self) -> str:
+        plot = error_plot.svg(self.errors)
+        return super()._repr_html_() + (html_card("Error along the graph", plot) if plot else "")
+
+
+def compare(
+    model: Any,
+    backend: Any,
+    *,
+    inputs: Any = None,
+    shapes: Shapes | None = None,
+    seed: int = 0,
+    reference: Any = None,
+    tolerance: float | None = None,
+    timeout: float | None = TIMEOUT,
+) -> CompareResult:
+    """Run `model` on `backend` and on a reference, and name the nodes that fail or give wrong numbers.
+
+    `inputs` is a dict, an .npz file or an ONNX test-data folder; what it leaves out is made up from `seed`,
+    in the sizes of `shapes`. `reference` is "onnxruntime" (optimisations off), "onnx" (its evaluator) or
+    another backend. `tolerance` is the error allowed to floating-point tensors, as a share of their
+    largest value; without it, the backend's own or that of each type holds.
+    """
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise InputError("`timeout` is a number of seconds above 0, or None for no limit.")
+    with progress.shown():
+        model = load(model)
+        graph = model.graph
+        backend = resolve(backend, graph)
+        if not runs_models(backend):
+            raise BackendError(f"{backend.name} does not run models, so it has no numbers. Use `check`.")
+        if unreadable := next(iter(unreadable_weights(graph)), None):
+            raise ModelError(f"{model.name} cannot run without its weights. {unreadable.message}")
+        setup = Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
+        feeds = make_inputs(graph, inputs, shapes=shapes, seed=seed)
+        progress.report(f"Running on {backend.name}")
+        whole = backend.run(graph, feeds, timeout=timeout)
+        with progress.unlogged():
+            checked = None if whole.ok else check(model, backend, timeout=timeout)
+            findings = checked.findings if checked is not None else []
+            refused = {_outermost(graph.nodes[p.node]) for p in findings if p.node is not None}
+            scene = Investigation(graph, feeds, setup, whole, refused if findings else None)
+            # A fault of the whole model is in every piece too, unless it lies in the names or the order.
+            scene.run(steppable=all(p.node is not None or p.cause in ("name", "order") for p in findings))
+        return CompareResult(model, scene, checked if findings else None)
+
+
+def runs_models(backend: Backend) -> bool:
+    kind = type(backend)
+    return kind.execute is not Backend.execute or kind.run is not Backend.run
+
+
+def _outermost(node: Node) -> Node:
+    return [node, *(scope.owner for scope in node.scope.chain() if scope.owner)][-1]
+
+
+def _unreferenced(scene: Investigation) -> list[Node]:
+    runners = scene.expected.runners
+    return [node for node in scene.excerpts.nodes if runners.get(node) not in scene.panel.runners]
+
+
+def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
+    def some(nodes: Any) -> str:
+        ops = dict.fromkeys(node.op for node in nodes)
+        return f"{count(len(nodes), 'node')} ({verdicts.listed(ops)})"
+
+    notes = []
+    if used:
+        ran = scene.expected.runners
+        others = [f"{r.name} for {some([n for n in ran if ran[n] is r])}" for r in used[1:]]
+        notes.append(f"Reference: {'; '.join([f'{used[0].name} {used[0].version()}'.strip(), *others])}.")
+        if scene.panel.is_kin(used[0]):
+            notes[0] += (
+                ' It shares code with the backend; pass another `reference`, such as "onnx", to test that.'
+            )
+    if not scene.traced:
+        return [*notes, "Only the outputs of OpenVINO IR are compared. Use the ONNX model to see inside."]
+    failing = [node for node in _unreferenced(scene) if node in scene.expected.failures]
+    if unchecked := [node for node in failing if node not in scene.marks and node not in scene.refused]:
+        runner, outcome = next(iter(scene.expected.failures[unchecked[0]].items()))
+        reason = short_reason(runner, outcome)
+        notes.append(f"No reference can run {some(unchecked)}, so they are not checked: {reason}.")
+    computed = scene.actual.runners.keys() | scene.actual.failures.keys()
+    skipped = [node for node in scene.excerpts.nodes if node not in computed]
+    if stepped := [node for node in skipped if node in scene.refused and node in scene.expected.runners]:
+        notes.append(f"Stepped over {some(stepped)} with the reference's values.")
+    if random := [node for node in skipped if node in scene.excerpts.random]:
+        notes.append(f"{some(random)} gave random numbers, so both sides went on with the reference's.")
+    lost = [node for node in skipped if node not in scene.refused and node not in scene.excerpts.random]
+    lost += [node for node in scene.actual.failures if node not in scene.marks]
+    if lost:
+        notes.append(f"{some(lost)} could not be run on their own, so their tensors are not compared.")
+    if not scene.faults and any(not gap.ok for gap in scene.ends.values()):
+        notes.append("The outputs are held to the tolerance of the coarser numbers inside the model.")
+    return notes
