@@ -1,0 +1,155 @@
+"""Writes tables as Markdown, HTML, CSV and JSON, a row at a time. Every cell is untrusted text."""
+
+from __future__ import annotations
+
+import base64
+import csv
+import hashlib
+import html
+import io
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnxtool.core import files
+from onnxtool.core.display import printable
+from onnxtool.core.errors import InputError
+from onnxtool.draw.frontend import bundle
+
+Records = Iterable[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    columns: Sequence[str]
+    rows: Iterable[Iterable[Any]]
+    text: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, title: str, records: Sequence[Mapping[str, Any]], text: Sequence[str] = ()) -> Section:
+        columns = [name.replace("_", " ").capitalize() for name in records[0]]
+        return cls(title, columns, (record.values() for record in records), text)
+
+
+@dataclass(frozen=True)
+class Document:
+    """A result as `tables` for programs, the main one first, and as `sections` for people."""
+
+    head: dict[str, Any]
+    tables: Mapping[str, Callable[[], Records]]
+    sections: Callable[[], Iterable[Section]]
+
+
+def check_suffix(path: files.PathLike) -> None:
+    if Path(path).suffix.lower() not in _FORMS:
+        raise InputError(f"Cannot tell the format of {path}. End the name with one of: {', '.join(_FORMS)}.")
+
+
+def save(path: files.PathLike, document: Document) -> Path:
+    check_suffix(path)
+    path = Path(path).expanduser().absolute()
+    return _write(path.parent, {path.name: _FORMS[path.suffix.lower()](document)})[0]
+
+
+def save_all(document: Document, folder: Path, stem: str, prefix: str) -> list[Path]:
+    """`stem` as Markdown, HTML and JSON, and a CSV file for each table, named after it behind `prefix`."""
+    texts = {stem + suffix: form(document) for suffix, form in _FORMS.items() if suffix != ".csv"}
+    return _write(
+        folder, texts | {f"{prefix}{name}.csv": _csv(table()) for name, table in document.tables.items()}
+    )
+
+
+def _write(folder: Path, texts: Mapping[str, Iterable[str]]) -> list[Path]:
+    with files.staged(folder) as stage:
+        for name, pieces in texts.items():
+            with (stage / name).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.writelines(pieces)
+    return [folder / name for name in texts]
+
+
+def plain(document: Document) -> dict[str, Any]:
+    return document.head | {name: list(table()) for name, table in document.tables.items()}
+
+
+def _json(document: Document) -> Iterator[str]:
+    yield json.dumps(document.head, indent=1).removesuffix("\n}")
+    for name, table in document.tables.items():
+        yield f',\n "{name}": ['
+        yield from (f"{',' * bool(index)}\n  {json.dumps(row)}" for index, row in enumerate(table()))
+        yield "\n ]"
+    yield "\n}\n"
+
+
+def _text(cell: Any) -> str:
+    return printable(", ".join(cell) if isinstance(cell, list) else "" if cell is None else str(cell))
+
+
+# A spreadsheet also starts a cell after a semicolon, where that is the locale's separator.
+_FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
+
+
+def _csv(records: Records) -> Iterator[str]:
+    line = io.StringIO()
+    writer = csv.writer(line)
+    for index, record in enumerate(records):
+        for cells in (record.values(),) if index else (record.keys(), record.values()):
+            writer.writerow(_FORMULA.sub(r"\1'", _text(cell)) for cell in cells)
+        yield line.getvalue()
+        line.seek(0)
+        line.truncate()
+
+
+# An underscore inside a word is no emphasis. The last three would make a link of an address.
+_MARKUP = re.compile(r"[\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|@")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;"})
+
+
+def _markdown_text(cell: Any) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _text(cell)).translate(_ENTITIES)
+
+
+def markdown(document: Document) -> Iterator[str]:
+    def line(cells: Iterable[Any]) -> str:
+        return f"| {' | '.join(map(_markdown_text, cells))} |\n"
+
+    yield f"# {_markdown_text(document.head['headline'])}\n"
+    yield from (f"\n{_markdown_text(note)}\n" for note in document.head["notes"])
+    for section in document.sections():
+        yield f"\n## {_markdown_text(section.title)}\n\n"
+        yield from (f"{_markdown_text(text)}\n\n" for text in section.text)
+        yield line(section.columns) + line(["---"] * len(section.columns))
+        yield from map(line, section.rows)
+
+
+def _html(document: Document) -> Iterator[str]:
+    def tags(tag: str, cells: Iterable[Any]) -> str:
+        return "".join(f"<{tag}>{html.escape(_text(cell))}</{tag}>" for cell in cells)
+
+    style, script = bundle("report.css"), bundle("report.js")
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'"
+    headline = [document.head["headline"]]
+    yield (
+        f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{tags("title", headline)}\n'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
+        f'<meta name="viewport" content="width=device-width"><style>{style}</style>\n'
+        f"<header>{tags('h1', headline)}{tags('p', document.head['notes'])}</header>\n"
+    )
+    for section in document.sections():
+        yield f"<section>{tags('h2', [section.title])}{tags('p', section.text)}"
+        yield f"<div><table><thead><tr>{tags('th', section.columns)}</tr></thead><tbody>\n"
+        yield from (f"<tr>{tags('td', row)}</tr>\n" for row in section.rows)
+        yield "</tbody></table></div></section>\n"
+    yield f'<script type="module">{script}</script></html>\n'
+
+
+_FORMS: dict[str, Callable[[Document], Iterator[str]]] = {
+    ".md": markdown,
+    ".html": _html,
+    ".json": _json,
+    ".csv": lambda document: _csv(next(iter(document.tables.values()))()),
+}

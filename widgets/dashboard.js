@@ -1,0 +1,111 @@
+// A sweep: each backend's score, the grid of models, and the chart of ops.
+import { counted, fill, h, panel, setTrait } from "./dom.js";
+import { buildGrid, score } from "./grid.js";
+
+const TOTALS = [
+  ["compiled", "good", "compile"],
+  ["unsupported", "bad", "blocked by an op"],
+  ["supported_yet_failing", "partial", "fail otherwise"],
+  ["undiagnosed", "unknown", "not diagnosed"],
+  ["unreadable", "none", "unreadable"],
+];
+const OP_MARKS = {
+  supported: ["good", "✔"],
+  partial: ["partial", "◐"],
+  unsupported: ["bad", "✘"],
+  unknown: ["none", "·"],
+};
+
+function verdictCell([status, ops, error]) {
+  if (status === "ok") return { kind: "good", title: "", content: "✔" };
+  if (status === "untried") return { kind: "none", title: "", content: "not tried" };
+  const kind = ops ? "bad" : { unreadable: "none", refused: "partial", crash: "partial" }[status] ?? "unknown";
+  return { kind, title: error, content: `✘ ${ops || status}` };
+}
+
+function buildDashboard(root, model, watch) {
+  let tab = "ops";
+  const data = () => model.get("_data");
+  const grid = buildGrid({
+    noun: "model",
+    sizeTitle: "nodes",
+    placeholder: "Filter by name, op or error",
+    onpick: (name, column) => {
+      model.set("_backend", data().totals[column]?.backend ?? null);
+      setTrait(model, "selected", name);
+    },
+  });
+  const scores = h("div.ot-scores");
+  const tabs = h("div.ot-bar");
+  const chart = h("div.ot-chart");
+  root.append(scores, h("div.ot-halves", {}, grid.element, h("div.ot-side", {}, tabs, chart)));
+
+  function bar(op, title, share, number, more, by) {
+    const length = h("span.ot-track", {}, h("i", { style: `width:${100 * share}%` }));
+    const properties = { title, "data-op": op, onclick: () => grid.narrow(by) };
+    return h("button.ot-op", properties, h("span.ot-op-name", {}, op), length, h("span.ot-size", {}, number), more);
+  }
+
+  function usage() {
+    const { ops, totals } = data();
+    const numbered = totals.map(({ backend }, index) => `${index + 1} ${backend}`).join(" · ");
+    const numbers = totals.length > 1 && h("span.ot-marks", {}, totals.map((_, index) => h("span", {}, index + 1)));
+    const caption = h("div.ot-caption", {}, h("span", {}, "Models that use the op", numbers && ` · ${numbered}`), numbers);
+    const line = ([op, models, statuses]) => {
+      const mark = (status, column) =>
+        h("span", { "data-kind": OP_MARKS[status][0], title: `${totals[column].backend}: ${status}` }, OP_MARKS[status][1]);
+      const by = { title: `with ${op}`, test: (row) => row.ops.some((used) => data().ops[used][0] === op) };
+      const title = `${op} is in ${counted(models, "model")}`;
+      return bar(op, title, models / ops[0][1], models, h("span.ot-marks", {}, statuses.map(mark)), by);
+    };
+    return [caption, ops.map(line)];
+  }
+
+  function plan() {
+    const { priorities, totals } = data();
+    const steps = ({ backend, models }, column) => {
+      const line = ({ op, unblocks, compiled_after, blocks, causes }) => {
+        const by = { title: `blocked by ${op}`, test: (row) => row.verdicts[column][1].split(", ").includes(op) };
+        const title = `${op} blocks ${counted(blocks, "model")} (${causes.join(", ")})`;
+        return bar(op, title, compiled_after / models, compiled_after, h("span.ot-gain", {}, `+${unblocks}`), by);
+      };
+      const own = priorities.filter((step) => step.backend === backend);
+      const caption = own.length ? "models that compile after each op" : "no op is in the way";
+      return [h("div.ot-caption", {}, h("span", {}, h("b", {}, backend), `: ${caption}`)), own.map(line)];
+    };
+    return totals.map(steps);
+  }
+
+  function drawChart() {
+    const button = (name, title) => {
+      const onclick = () => ((tab = name), drawChart());
+      return h("button.ot-button", { "aria-pressed": tab === name, onclick }, title);
+    };
+    fill(tabs, button("ops", "Ops"), data().totals.length > 0 && button("plan", "Implement next"));
+    fill(chart, tab === "ops" ? usage() : plan());
+  }
+
+  watch("_data", () => {
+    const { totals, ops: known, models } = data();
+    const parts = (total) => TOTALS.map(([key, kind, title]) => ({ kind, title, size: total[key] }));
+    fill(scores, totals.map((total) => score(total.backend, total.version, parts(total))));
+    const row = ([name, size, ops, verdicts]) => ({
+      name,
+      size,
+      ops,
+      verdicts,
+      failing: verdicts.some(([status]) => status !== "ok" && status !== "untried"),
+      words: () => [name, ...ops.map((index) => known[index][0]), ...verdicts.flat()].join("\n"),
+      cell: (column) =>
+        totals.length || !ops.length
+          ? verdictCell(verdicts[column])
+          : { kind: "", title: ops.map((index) => known[index][0]).join(", "), content: counted(ops.length, "op") },
+    });
+    grid.show({ columns: totals.length ? totals.map((total) => total.backend) : ["ops"], rows: models.map(row) });
+    drawChart();
+  });
+  watch("selected", () => grid.show({ selected: model.get("selected") }));
+  return grid.close;
+}
+
+export default panel("dashboard", buildDashboard);

@@ -1,0 +1,121 @@
+// A grid of things (models, ops) by backends that keeps only the rows in sight in the page.
+import { counted, fill, h } from "./dom.js";
+
+const GRID_ROW_HEIGHT = 28;
+const GRID_SPARE_ROWS = 6;
+
+/** A bar of parts, each {kind, size, title}. */
+export function stack(parts) {
+  const shown = parts.filter((part) => part.size > 0);
+  const piece = ({ kind, size, title }) => h("i", { "data-kind": kind, title, style: `flex-grow:${size}` });
+  return h("span.ot-stack", {}, shown.map(piece));
+}
+
+/** A backend's name over a bar of its parts, and their legend. */
+export function score(name, version, parts) {
+  const entry = ({ kind, size, title }) =>
+    size > 0 && h("span", {}, h("i", { "data-kind": kind }), h("b", {}, size.toLocaleString("en")), ` ${title}`);
+  const heading = h("div", {}, h("b", {}, name), " ", h("span.ot-note", {}, version));
+  return h("div.ot-score", {}, heading, stack(parts), h("div.ot-key", {}, parts.map(entry)));
+}
+
+/**
+ * `show({columns, rows, selected})` fills it, keeping the filter and the position. A row is
+ * {name, size, failing, words(), cell(column)}, and `onpick(name, column)` hears of clicks.
+ */
+export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
+  let view = { columns: [], rows: [], selected: null };
+  let order = [];
+  let narrowed = null;
+
+  const filter = h("input.ot-input", { type: "search", placeholder, "aria-label": placeholder, oninput: rewind });
+  const failing = h("button.ot-button", { "aria-pressed": false, onclick: toggle }, "Failing only");
+  const chip = h("button.ot-button", { "aria-pressed": true, hidden: true, onclick: () => narrow(null) });
+  const tally = h("span.ot-note.ot-tally");
+  const head = h("div.ot-grid-head", { role: "row" });
+  const body = h("div");
+  const empty = h("div.ot-empty");
+  const scroller = h("div.ot-grid-scroller", { role: "grid", tabIndex: 0, onscroll: paint, onkeydown: step }, head, body, empty);
+  const element = h("div.ot-grid", {}, h("div.ot-bar", {}, filter, failing, chip, tally), scroller);
+  const resized = new ResizeObserver(paint);
+  resized.observe(scroller);
+
+  function toggle() {
+    failing.ariaPressed = failing.ariaPressed !== "true";
+    rewind();
+  }
+
+  /** Shows only the rows that pass `by.test`, under a chip that undoes it. */
+  function narrow(by) {
+    narrowed = by;
+    chip.hidden = !by;
+    fill(chip, by && `${by.title} ×`);
+    rewind();
+  }
+
+  function rewind() {
+    scroller.scrollTop = 0;
+    arrange();
+  }
+
+  function arrange() {
+    const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
+    const found = (row) => words.every((word) => (row.text ??= row.words().toLowerCase()).includes(word));
+    const all = failing.ariaPressed !== "true";
+    order = view.rows.filter((row) => (all || row.failing) && (narrowed?.test(row) ?? true) && found(row));
+    const part = order.length < view.rows.length ? `${order.length.toLocaleString("en")} of ` : "";
+    tally.textContent = part + counted(view.rows.length, noun);
+    empty.hidden = order.length > 0;
+    fill(empty, view.rows.length ? "Nothing matches." : `No ${noun}s yet.`);
+    body.style.height = `${order.length * GRID_ROW_HEIGHT}px`;
+    paint();
+  }
+
+  function paint() {
+    const first = Math.max(0, Math.floor(scroller.scrollTop / GRID_ROW_HEIGHT) - GRID_SPARE_ROWS);
+    const count = Math.ceil((scroller.clientHeight || 400) / GRID_ROW_HEIGHT) + 2 * GRID_SPARE_ROWS;
+    body.style.paddingTop = `${first * GRID_ROW_HEIGHT}px`;
+    fill(body, order.slice(first, first + count).map(line));
+  }
+
+  function line(row) {
+    const cell = (column) => {
+      const { kind, title, content } = row.cell(column);
+      return h("div.ot-cell", { role: "gridcell", title, "data-kind": kind, "data-column": column }, content);
+    };
+    // Not on click: while a sweep runs, the row may be drawn anew between press and release.
+    const onpointerdown = (event) => {
+      if (event.button === 0 && event.pointerType !== "touch") pick(event);
+    };
+    const pick = ({ target }) => onpick(row.name, Number(target.closest(".ot-cell")?.dataset.column ?? -1));
+    const onpointerup = (event) => event.pointerType === "touch" && pick(event);
+    return h(
+      "div.ot-grid-row",
+      { role: "row", "aria-selected": row.name === view.selected, "data-name": row.name, onpointerdown, onpointerup },
+      h("div.ot-name", { role: "rowheader", title: row.name }, h("bdi", {}, row.name)),
+      h("div.ot-size", { role: "gridcell" }, row.size?.toLocaleString("en")),
+      view.columns.map((_, column) => cell(column)),
+    );
+  }
+
+  function step(event) {
+    const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const place = order.findIndex((row) => row.name === view.selected) + by;
+    if (!order[place]) return;
+    event.preventDefault();
+    event.stopPropagation();
+    const lowest = (place + 2) * GRID_ROW_HEIGHT - scroller.clientHeight;
+    scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, lowest), place * GRID_ROW_HEIGHT);
+    onpick(order[place].name, -1);
+  }
+
+  function show(changes) {
+    view = { ...view, ...changes };
+    element.style.setProperty("--columns", view.columns.length || 1);
+    const title = (text, kind = "div") => h(kind, { role: "columnheader", title: text }, text);
+    fill(head, title(noun), title(sizeTitle, "div.ot-size"), view.columns.map((name) => title(name)));
+    arrange();
+  }
+
+  return { element, show, narrow, close: () => resized.disconnect() };
+}
