@@ -1,0 +1,62 @@
+"""EzPC as a backend, for `check`, `fix` and `compare`: our compiler, and our interpreter of its IR."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from onnxtool.backends.base import Backend, Feeds
+from onnxtool.converters.ezpc.converter import BITLENGTH, SCALE, EzpcConverter
+from onnxtool.converters.ezpc.interpret import Overflow
+from onnxtool.converters.ezpc.pipeline import check_ring
+from onnxtool.converters.job import ConversionError
+from onnxtool.core import worker
+from onnxtool.core.errors import InputError
+from onnxtool.core.problems import Problem
+from onnxtool.core.process import Outcome
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.sizes import with_shapes
+
+
+class EzpcBackend(Backend):
+    """Fixed point with this scale, in a ring of this many bits. By name, "ezpc:16" chooses the scale."""
+
+    causes = ((r"[Oo]verflow", "overflow"),)
+
+    def __init__(self, scale: int | str = SCALE, *, bitlength: int = BITLENGTH) -> None:
+        scale = int(scale) if isinstance(scale, str) and scale.strip().isdecimal() else scale
+        check_ring(scale, bitlength)
+        self.scale, self.bitlength = int(scale), int(bitlength)
+        self.name = "ezpc" if self.scale == SCALE else f"ezpc:{self.scale}"
+        # Rounding costs a few dozen steps of the scale over a network, and float32 has its own error.
+        self.tolerance = min(max(2.0 ** (6 - self.scale), 1e-4), 0.1)
+        self._converter = EzpcConverter()
+        self._converter.handlers = EzpcConverter.handlers  # on the object, users' handlers reach the worker
+
+    def predict(self, graph: Graph) -> list[Problem]:
+        return self._converter.predict(graph, scale=self.scale, bitlength=self.bitlength)
+
+    def attempt(self, graph: Graph, *, timeout: float | None, memory: int | None = None) -> Outcome:
+        problems = self.predict(graph)
+        return Outcome("error", message=str(ConversionError(problems))) if problems else Outcome("ok")
+
+    def run(
+        self, graph: Graph, inputs: Feeds, *, timeout: float | None, memory: int | None = None
+    ) -> Outcome:
+        return worker.call(self._run, graph, inputs, timeout=timeout, memory=memory)
+
+    def _run(self, graph: Graph, inputs: Feeds) -> dict[str, Any]:
+        try:
+            shapes = {name: x.shape for name, x in inputs.items() if isinstance(x, np.ndarray)}
+            compiled = self._converter.compile(
+                with_shapes(graph, shapes), scale=self.scale, bitlength=self.bitlength
+            )
+            return compiled.codec.results(compiled.cleartext(inputs).run(), raw=False)
+        except (ConversionError, InputError, Overflow) as error:
+            raise RuntimeError(
+                str(error)
+            ) from None  # a backend's refusal is an outcome, not an error of ours
+
+    def reason(self, outcome: Outcome) -> str:
+        return outcome.message.partition("\n")[0]
