@@ -12,6 +12,7 @@ import numpy as np
 
 from onnxtool.backends.base import Backend
 from onnxtool.backends.catalog import resolve
+from onnxtool.backends.program import Program
 from onnxtool.core import progress
 from onnxtool.core.display import count, html_card
 from onnxtool.core.errors import BackendError, InputError, ModelError, did_you_mean
@@ -51,11 +52,15 @@ class CompareResult(Result):
         self.inputs = scene.feeds
         self.log = scene.whole.text
         groups = ([p.node for p in fault.findings if p.node is not None] for fault in scene.faults)
-        self.together = (checked.together if checked is not None else []) + [ids for ids in groups if len(ids) > 1]
+        self.together = (checked.together if checked is not None else []) + [
+            ids for ids in groups if len(ids) > 1
+        ]
         shares = scene.expected.shares()
         used = [runner for runner, _ in shares.most_common() if runner in scene.panel.runners]
         self.reference = used[0].name if used else ""
-        findings = (checked.findings if checked is not None else []) + [p for f in scene.faults for p in f.findings]
+        findings = (checked.findings if checked is not None else []) + [
+            p for f in scene.faults for p in f.findings
+        ]
         notes = [*_notes(scene, used), *scene.notes, *(checked.notes if checked is not None else [])]
         super().__init__(not findings, self._headline(findings), findings, notes)
 
@@ -180,6 +185,8 @@ def compare(
 
 def runs_models(backend: Backend) -> bool:
     kind = type(backend)
+    if isinstance(backend, Program):
+        return type(backend).play is not Program.play
     return kind.execute is not Backend.execute or kind.run is not Backend.run
 
 

@@ -41,6 +41,10 @@ _DOMAINS = {
 _WORDS = np.array(["one", "two", "three", "four", "five"], object)
 
 
+class Unseeded(InputError):
+    """No value can be made up for an input."""
+
+
 def seeded_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[str, Any]:
     """A value for each input that is not in `given`, with sizes that agree with those that are."""
     maker = _Maker(graph, given)
@@ -68,7 +72,7 @@ class _Maker:
             return [self.make(value, type_.sequence_type.elem_type, random) for _ in range(3)]
         dtype, shape = dtype_of(type_), self._shape(value, type_)
         if dtype not in DTYPES.values() or math.prod(shape) > MAX_ELEMENTS:
-            raise InputError(
+            raise Unseeded(
                 f"Cannot make up a value for {value.name}, which is {type_text(type_)}. Pass it in `inputs`."
             )
         if dtype == TensorProto.STRING:

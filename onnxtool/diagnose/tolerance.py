@@ -44,7 +44,10 @@ class Difference:
 
 
 def percent(share: float) -> str:
-    return f"{share:,.0%}" if share >= 1 else f"{share * 100:.2g}%".replace("1e+02", "100")
+    """A share in per cent, or as a plain number where that would only add zeros."""
+    if 0 < share < 1e-5:
+        return f"{share:.1e}".replace("e-0", "e-")
+    return f"{share:,.0%}" if share >= 0.1 else f"{share * 100:.2g}%"
 
 
 def onnx_dtype(dtype: np.dtype[Any]) -> int:

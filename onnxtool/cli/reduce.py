@@ -1,0 +1,28 @@
+"""Cut the smallest model that still fails, for each fault, and write a bug report."""
+
+import argparse
+
+from onnxtool.cli import common
+from onnxtool.cli.compare import add_run_options, run_options
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_model(parser)
+    common.add_backend(parser)
+    parser.add_argument("-o", "--out", metavar="FOLDER", help="where to write the bug reports")
+    parser.add_argument("--node", type=int, metavar="ID", help="only the fault of this node")
+    parser.add_argument(
+        "--random-weights", action="store_true", help="replace the weights, where the fault survives that"
+    )
+    add_run_options(parser)
+    common.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from onnxtool.diagnose.reduce import reduce
+
+    options = {"out": args.out, "node": args.node, "random_weights": args.random_weights}
+    result = reduce(args.model, args.backend, **options, **run_options(args))
+    if result.reproducers and args.out is None:
+        result.notes.append("Nothing was written. Add `-o FOLDER` for the files.")
+    return common.finish(result, args)

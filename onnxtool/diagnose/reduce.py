@@ -1,0 +1,282 @@
+"""`reduce`: for each fault of a model, the smallest model that still fails in the same way."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnxtool.backends.base import Backend
+from onnxtool.backends.catalog import resolve
+from onnxtool.core import files, progress
+from onnxtool.core.display import byte_size, count, html_card, html_details, printable
+from onnxtool.core.errors import BackendError, InputError
+from onnxtool.core.problems import Problem
+from onnxtool.core.result import Result
+from onnxtool.core.worker import TIMEOUT
+from onnxtool.diagnose import disguise, smallest
+from onnxtool.diagnose.bug_report import write_report
+from onnxtool.diagnose.check import CheckResult, check
+from onnxtool.diagnose.compare import CompareResult, compare, runs_models
+from onnxtool.diagnose.seeded import Unseeded
+from onnxtool.diagnose.smallest import Refusals, Specimen
+from onnxtool.diagnose.trials import Trials
+from onnxtool.graph import mend, walk
+from onnxtool.graph.faults import unreadable_weights
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.sizes import Shapes, with_shapes
+from onnxtool.graph.types import tensor_bytes
+from onnxtool.model import Model, load
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Search = Callable[[], Specimen | None]
+
+_WEIGHTS = {
+    "none": "",
+    "original": "The weights are those of the original model.",
+    "random": "The weights are random.",
+}
+
+
+class Reproducer:
+    """A small `model` that shows one fault on `inputs`, with the backend's `log` of that.
+
+    `findings` speak of the nodes of the original model. `weights` is "original", "random" or "none".
+    `expected` holds the reference's outputs, if the fault is in the numbers.
+    """
+
+    def __init__(
+        self, specimen: Specimen, findings: list[Problem], backend: Backend, weights: str, protect: list[Path]
+    ) -> None:
+        self._specimen, self._backend, self._protect = specimen, backend, protect
+        self.model = Model(specimen.graph)
+        self.inputs = specimen.inputs
+        self.expected = specimen.expected
+        self.log = specimen.log
+        self.findings = findings
+        self.weights = weights
+
+    def save(self, folder: files.PathLike) -> list[Path]:
+        """Write a folder fit for a bug report: the model, inputs, a script, versions and the log."""
+        return _save({"": self}, folder, self._protect)
+
+    def __repr__(self) -> str:
+        return f"<Reproducer of {printable(self._title())}>"
+
+    def _title(self) -> str:
+        return f"{count(len(self.model.graph.nodes), 'node')}: {self.findings[0].message}"
+
+    def _repr_html_(self) -> str:
+        parts = html_details("Model", self.model.text()), html_details("Log", self.log)
+        return html_card(self._title(), *parts)
+
+
+class ReduceResult(Result):
+    """A reproducer per fault in `reproducers`; `model` is the first one's. `ok` says that nothing fails."""
+
+    def __init__(
+        self,
+        source: Model,
+        backend: Backend,
+        findings: list[Problem],
+        made: list[Reproducer],
+        notes: list[str],
+    ) -> None:
+        target = f"{backend.name} {backend.version()}".strip()
+        if not findings:
+            headline = f"{source.name} does not fail on {target}, so there is nothing to reduce"
+        else:
+            headline = f"{source.name} fails on {target}: {count(len(made), 'reproducer')}"
+        super().__init__(not findings, headline, findings, notes)
+        self.reproducers = made
+        self.model = made[0].model if made else None
+        self.backend = backend.name
+        self.version = backend.version()
+        self.files: list[Path] = []
+        self._protect = source.graph.files
+
+    def save(self, folder: files.PathLike) -> list[Path]:
+        """Write the bug report into `folder`; if there are several, each into a numbered folder there."""
+        names = [re.sub(r"[^A-Za-z0-9]+", "_", r.findings[0].op or "model")[:40] for r in self.reproducers]
+        places = [f"{number}-{name}" * (len(names) > 1) for number, name in enumerate(names, 1)]
+        self.files = _save(dict(zip(places, self.reproducers, strict=True)), folder, self._protect)
+        return self.files
+
+    def to_dict(self) -> dict[str, Any]:
+        made = [
+            {
+                "nodes": len(r.model.graph.nodes),
+                "weights": r.weights,
+                "problems": list(map(asdict, r.findings)),
+            }
+            for r in self.reproducers
+        ]
+        facts = {"backend": self.backend, "version": self.version, "files": list(map(str, self.files))}
+        return super().to_dict() | facts | {"reproducers": made}
+
+    def _tables(self) -> list[pd.DataFrame]:
+        import pandas as pd
+
+        def row(number: int, made: Reproducer) -> tuple[Any, ...]:
+            graph, problem = made.model.graph, made.findings[0]
+            ops = ", ".join(node.op for node in graph.nodes[:4]) + ", …" * (len(graph.nodes) > 4)
+            size = sum(map(tensor_bytes, walk.tensors(graph.proto)))
+            weights = "none" if made.weights == "none" else f"{byte_size(size)}, {made.weights}"
+            return number, len(graph.nodes), ops, weights, problem.stage, problem.message
+
+        rows = [row(*item) for item in enumerate(self.reproducers, 1)]
+        tables = [pd.DataFrame(rows, columns=["#", "nodes", "ops", "weights", "stage", "message"])]
+        if folders := [str(path.parent) for path in self.files if path.name == "README.md"]:
+            tables.append(pd.DataFrame({"written to": folders}))
+        return tables if rows else super()._tables()
+
+    def _texts(self) -> dict[str, str]:
+        return {
+            f"Reproducer {n}": f"{r.model.text()}\n\n{r.log}" for n, r in enumerate(self.reproducers[:20], 1)
+        }
+
+
+def reduce(
+    model: Any,
+    backend: Any,
+    *,
+    out: files.PathLike | None = None,
+    node: int | None = None,
+    random_weights: bool = False,
+    inputs: Any = None,
+    shapes: Shapes | None = None,
+    seed: int = 0,
+    reference: Any = None,
+    tolerance: float | None = None,
+    timeout: float | None = TIMEOUT,
+) -> ReduceResult:
+    """For each fault of `model` on `backend`, cut the smallest model that fails in the same way.
+
+    Nodes that fail alike count as one fault; `node`, an id, asks for that node's alone. `out` is a folder
+    for the bug reports. With `random_weights`, the weights are replaced wherever the fault survives that.
+    The other options are those of `compare`.
+    """
+    with progress.shown():
+        model = load(model)
+        if model.graph.format != "onnx":
+            raise InputError(f"{model.name} is OpenVINO IR, which cannot be cut. Reduce the ONNX model.")
+        if node is not None and not (isinstance(node, Integral) and 0 <= node < len(model.graph.nodes)):
+            raise InputError(f"`node` is an id from 0 to {len(model.graph.nodes) - 1}, not {node!r}.")
+        backend = resolve(backend, model.graph)
+        notes = []
+        result: CheckResult | CompareResult | None = None
+        if runs_models(backend) and not any(unreadable_weights(model.graph)):
+            options = {"inputs": inputs, "shapes": shapes, "seed": seed, "reference": reference}
+            try:
+                result = compare(model, backend, **options, tolerance=tolerance, timeout=timeout)
+            except (BackendError, Unseeded) as error:
+                if reference is not None:
+                    raise
+                notes.append(f"Only compiling was tried. {error}")
+        if result is None:
+            if shapes:
+                model = Model(with_shapes(model.graph, shapes))
+            result = check(model, backend, timeout=timeout)
+        if node is not None and all(problem.node != node for problem in result.findings):
+            raise InputError(f"Node {node} is not at fault on {backend.name}. `Model.cut` cuts out any node.")
+
+        made, seen = [], set()
+        for findings, search in _faults(result, backend, timeout):
+            first = findings[0]
+            # Numbers differ from node to node, so they do not tell one fault from another.
+            kind = (
+                first.stage,
+                first.cause,
+                *(p.op for p in findings),
+                first.stage == "numbers" or first.message,
+            )
+            if kind in seen or (node is not None and all(problem.node != node for problem in findings)):
+                continue
+            progress.report(f"Reducing fault {len(seen) + 1}")
+            seen.add(kind)
+            if not (found := _made(search, findings, backend, model.graph, seed if random_weights else None)):
+                notes.append(f"No piece of the model shows this by itself: {first.message}")
+                continue
+            made.append(found)
+            if random_weights and found.weights == "original":
+                notes.append(f"Reproducer {len(made)} holds your own weights: random ones hide its fault.")
+        reduced = ReduceResult(model, backend, result.findings, made, notes)
+        if out is not None:
+            reduced.save(out)
+        return reduced
+
+
+def reproducer(
+    result: CheckResult | CompareResult,
+    problem: Problem,
+    *,
+    backend: Any = None,
+    random_weights: bool = False,
+    timeout: float | None = TIMEOUT,
+) -> Reproducer | None:
+    """The reproducer of one of `result.findings`; None if no piece of the model shows it.
+
+    For the result of a `check`, pass the `backend` again unless its name is enough to find it.
+    """
+    graph = result.model.graph
+    if graph.format != "onnx":
+        return None
+    with progress.shown():
+        target = (
+            result.scene.backend if isinstance(result, CompareResult) else resolve(backend or result.backend)
+        )
+        for findings, search in _faults(result, target, timeout):
+            if problem in findings:
+                return _made(search, findings, target, graph, 0 if random_weights else None)
+    return None
+
+
+def _faults(
+    result: CheckResult | CompareResult, backend: Backend, timeout: float | None
+) -> Iterator[tuple[list[Problem], Search]]:
+    """The rows of each fault, with the way to its specimen."""
+    checked = result.checked if isinstance(result, CompareResult) else result
+    if checked is not None:
+        graph = result.model.graph
+        graph = mend.zero_filled(graph) if any(unreadable_weights(graph)) else graph
+        refusals = Refusals(graph, checked.findings, Trials(backend, timeout))
+        by_node = {problem.node: problem for problem in checked.findings}
+        groups = [[by_node[i] for i in ids if i in by_node] for ids in checked.together]
+        grouped = {problem for group in groups for problem in group}
+        groups += [[p] for p in checked.findings if p not in grouped and p.cause != "weights"]
+        yield from ((group, partial(refusals.specimen, group)) for group in groups if group)
+    if isinstance(result, CompareResult):
+        yield from ((fault.findings, partial(smallest.of_run, fault)) for fault in result.scene.faults)
+
+
+def _made(
+    search: Search, findings: list[Problem], backend: Backend, source: Graph, seed: int | None
+) -> Reproducer | None:
+    """The weights are drawn anew from `seed`, unless that is None."""
+    with progress.unlogged():
+        if (specimen := search()) is None:
+            return None
+        if (bare := disguise.without_remarks(specimen.graph)).proto != specimen.graph.proto:
+            specimen = specimen.again(bare) or specimen
+        weights = "original" if disguise.weights_of(specimen.graph) else "none"
+        if seed is not None and weights == "original":
+            disguised = specimen.again(disguise.with_random_weights(specimen.graph, seed))
+            specimen, weights = (disguised, "random") if disguised else (specimen, weights)
+        return Reproducer(smallest.with_inputs(specimen), findings, backend, weights, source.files)
+
+
+def _save(places: dict[str, Reproducer], folder: files.PathLike, protect: list[Path]) -> list[Path]:
+    if not places:
+        return []
+    folder = Path(folder).expanduser().absolute()
+    with progress.unlogged(), files.staged(folder, protect=protect) as stage:
+        for place, made in places.items():
+            (stage / place).mkdir(exist_ok=True)
+            write_report(stage / place, made._specimen, made.findings, made._backend, _WEIGHTS[made.weights])
+        return sorted(folder / path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
