@@ -68,7 +68,7 @@ def piece(
     members = dict.fromkeys(kept)
     root = Element("net", name="piece", version=str(version))
     layers, edges = SubElement(root, "layers"), SubElement(root, "edges")
-    ids = map(str, itertools.count(1 + max((ir_xml.whole(layer.id) or 0 for layer in net.layers), default=0)))
+    ids = map(str, itertools.count(net.free_id))
     supplied: dict[Port, tuple[str, str]] = {}
 
     def start(port: Port) -> tuple[str, str]:
@@ -91,9 +91,8 @@ def piece(
             if source:
                 join(source, layer.id, element.get("id", ""))
     read_inside = {port.layer for layer in members for port in layer.sources if port}
-    read_outside = {port for layer in net.live if layer not in members for port in layer.sources}
     for layer in members:
-        needed = [port for port in layer.ports if port in read_outside]
+        needed = [port for port in layer.ports if any(x not in members for x in net.readers.get(port, ()))]
         for port in needed or ([] if layer in read_inside or layer.type == "Assign" else layer.ports):
             join(port, _add_end(layers, "Result", next(ids), f"{layer.name}/result"), "0")
     return _text(root)

@@ -103,6 +103,18 @@ class Net:
         """The layers that OpenVINO reads: those that an output or a stored state depends on."""
         return upstream(self.of_type("Result", "Assign"))
 
+    @cached_property
+    def readers(self) -> dict[Port | None, list[Layer]]:
+        found: dict[Port | None, list[Layer]] = {}
+        for layer in self.live:
+            for port in layer.sources:
+                found.setdefault(port, []).append(layer)
+        return found
+
+    @cached_property
+    def free_id(self) -> int:
+        return 1 + max((whole(layer.id) or 0 for layer in self.layers), default=0)
+
     def of_type(self, *types: str) -> list[Layer]:
         return [layer for layer in self.layers if layer.type in types]
 
