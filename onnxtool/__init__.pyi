@@ -19,6 +19,8 @@ from .diagnose.reduce import reduce as reduce
 from .model import Model as Model
 from .model import load as load
 from .repair.fix import fix as fix
+from .repair.rules import rules as rules
+from .repair.session import Repair as Repair
 from .widgets.dashboard import dashboard as dashboard
 from .widgets.explorer import explore as explore
 from .zoo.matrix import matrix as matrix

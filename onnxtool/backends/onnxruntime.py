@@ -19,7 +19,7 @@ CPU = "CPUExecutionProvider"
 class OnnxRuntime(Backend):
     causes = (
         (r"is not a registered function/op|No Op registered for", "op"),
-        (r"Could not find an implementation", "op"),
+        (r"Could not find an implementation|Failed to find kernel", "op"),
         (
             r"Type Error|TypeInferenceError|Unsupported (tensor )?(data )?type|Invalid tensor data type",
             "dtype",

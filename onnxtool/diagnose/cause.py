@@ -34,9 +34,8 @@ def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
             if trials.attempt(probe.derive(variation.model), small=True).ok:
                 return variation.cause, variation.message
     if stated == "op":
-        if schemas.versions(node.op, node.domain):
-            return "op", f"{node.op} is not implemented."
-        return "op", f"{node.op} from the domain {node.domain} is not implemented."
+        where = "" if schemas.versions(node.op, node.domain) else f" from the domain {node.domain}"
+        return "op", f"{node.op}{where} is not implemented."
     return stated, f"{node.op} is refused: {short_reason(trials.backend, outcome)}."
 
 

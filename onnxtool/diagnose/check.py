@@ -18,6 +18,7 @@ from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.diagnose import ir_search
 from onnxtool.diagnose.culprits import Diagnosis, diagnose
 from onnxtool.diagnose.trials import Trials
 from onnxtool.graph import mend
@@ -160,7 +161,7 @@ def check_with(model: Model, graph: Graph, trials: Trials) -> CheckResult:
     start, backend = time.perf_counter(), trials.backend
     if (predicted := backend.predict(graph)) is not None:
         by_table = all(problem.evidence == "table" for problem in predicted)
-        return CheckResult(model, backend, not predicted, predicted, predicted=by_table)
+        return CheckResult(model, backend, not predicted, predicted, notes=backend.notes, predicted=by_table)
 
     # No backend is sent after a file that is missing or forbidden. Zeros let the nodes be judged anyway.
     unreadable = list(unreadable_weights(graph))
@@ -175,16 +176,16 @@ def check_with(model: Model, graph: Graph, trials: Trials) -> CheckResult:
         elif graph.format == "onnx":
             found = diagnose(trials, graph, outcome)
         else:
-            from onnxtool.diagnose import ir_search
-
-            found = Diagnosis(ir_search.culprits(graph, backend, outcome, trials.timeout))
+            found = Diagnosis(
+                *ir_search.search(graph, backend, outcome, trials.timeout, memory=trials.memory)
+            )
     return CheckResult(
         model,
         backend,
         outcome.ok and not unreadable,
         unreadable + found.problems,
         log=outcome.text,
-        notes=found.notes,
+        notes=[*found.notes, *backend.notes],
         seconds=time.perf_counter() - start,
         together=found.together,
     )

@@ -11,9 +11,9 @@ from onnxtool.core.process import Outcome
 from onnxtool.diagnose import whole
 from onnxtool.diagnose.cause import abnormal, stated_cause
 from onnxtool.diagnose.failure import short_reason
-from onnxtool.diagnose.search import Findings, search
+from onnxtool.diagnose.search import Findings, Verdict, search
 from onnxtool.diagnose.trials import Trials
-from onnxtool.graph import mend, walk
+from onnxtool.graph import mend, schemas, walk
 from onnxtool.graph.faults import calls_itself
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, Node
@@ -52,15 +52,30 @@ def diagnose(trials: Trials, graph: Graph, outcome: Outcome) -> Diagnosis:
         Problem(stage="compile", cause=v.cause, message=v.message, detail=v.detail) for v in found.whole
     ]
     blamed = {problem.node for problem in problems}
-    guilty = {node: v for n, v in found.guilty.items() if (node := origin(n)) and node.id not in blamed}
-    for node, verdict in sorted(guilty.items(), key=lambda item: item[0].id):
-        problems.append(node.problem("compile", verdict.cause, verdict.message, verdict.detail))
+    guilty = {node: (tried, v) for tried, v in found.guilty.items() if (node := origin(tried))}
+    for node in sorted(guilty, key=lambda node: node.id):
+        if node.id not in blamed:
+            problems.append(_row(node, *guilty[node]))
     if not problems:
         problems.append(_unexplained(trials, outcome))
     groups = {tuple(sorted({node.id for node in map(origin, group) if node})) for group in found.together}
     return Diagnosis(
         problems, sorted(map(list, groups)), _notes([n for n in map(origin, found.unjudged) if n])
     )
+
+
+def _row(node: Node, tried: Node, verdict: Verdict) -> Problem:
+    if (
+        verdict.by_standard
+        and node.opset != tried.opset
+        and schemas.schema_of(node) != schemas.schema_of(tried)
+    ):
+        # It broke the rules of the older opset that it was tried at, not those of its own.
+        message = (
+            f"{node.op} as used here needs opset {node.opset}, and the newest accepted is {tried.opset}."
+        )
+        return node.problem("compile", "opset", message, verdict.detail)
+    return node.problem("compile", verdict.cause, verdict.message, verdict.detail)
 
 
 def _tagged(graph: Graph) -> Graph:

@@ -23,6 +23,7 @@ from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of
 
 _NEIGHBOURS = 24  # enough for the patterns that optimisers fuse
+_BATCH = 32
 _MAX_ALLIES = 200
 _MAX_SLOW_GROUP = 25  # more nodes than this do not hang together: the model is just slow
 _OWN_CAUSES = ("op", "function", "dtype")  # no knowledge of shapes or constants can take these away
@@ -33,6 +34,7 @@ class Verdict:
     cause: Cause
     message: str
     detail: str
+    by_standard: bool = False  # the node breaks ONNX's own rules
 
 
 @dataclass
@@ -57,6 +59,7 @@ class _Search:
         self.standing = set(self.pieces.nodes)  # not yet cut out
         self.suspects: dict[Node, Node] = {}  # each with the node that was probed for it
         self.reasons: dict[Node, Reason] = {}
+        self.invalid: set[Node] = set()
 
     def run(self) -> Findings:
         self._probe()
@@ -87,11 +90,30 @@ class _Search:
 
     def _probe(self) -> None:
         # An owner is judged before its body, which is judged in the open if the owner has to go.
-        groups = self._grouped((n for top in self.graph.main.nodes for n in (top, *top.inner())), exact=False)
-        for index, group in enumerate(groups):
-            progress.report("Probing nodes", index, len(groups))
-            if not self._attempt(group[:1], small=True)[1].ok:
-                self.suspects.update(dict.fromkeys(group, group[0]))
+        nodes = [node for top in self.graph.main.nodes for node in (top, *top.inner())]
+        groups = self._grouped(nodes, exact=False)
+        # A compile costs much the same for one node as for many, but each hang or crash is dear.
+        size = 1 if self.failure.startswith(("timeout", "crash")) else _BATCH
+        plain = [group[0] for group in groups if not group[0].bodies]
+        batches = [plain[start : start + size] for start in range(0, len(plain), size)]
+        batches += [group[:1] for group in groups if group[0].bodies]
+        failing: set[Node] = set()
+        for index, batch in enumerate(batches):
+            progress.report("Probing nodes", index, len(batches))
+            failing.update(self._failing_alone(batch))
+        probed = {node: group[0] for group in groups if group[0] in failing for node in group}
+        self.suspects = {node: probed[node] for node in nodes if node in probed}
+
+    def _failing_alone(self, batch: list[Node]) -> list[Node]:
+        piece, outcome = self._attempt(batch, small=True)
+        if outcome.ok or len(batch) == 1:
+            return [] if outcome.ok else batch
+        named = set(self._named(piece, outcome))
+        if 0 < len(named) < len(batch):
+            parts = [[n for n in batch if n in named], [n for n in batch if n not in named]]
+        else:
+            parts = [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+        return [node for part in parts for node in self._failing_alone(part)]
 
     def _reason(self, node: Node) -> Reason:
         probed = self.suspects.get(node, node)
@@ -102,6 +124,7 @@ class _Search:
                 twins = [probed, *(other for other, its in self.suspects.items() if its is probed)]
                 self.pieces.distrust([v for twin in twins for v in twin.writes], dtypes=broken[0] == "dtype")
                 self.reasons[probed] = broken
+                self.invalid.add(probed)
             else:
                 self.reasons[probed] = explain(self.trials, piece.graph, outcome)
         return self.reasons[probed]
@@ -126,7 +149,7 @@ class _Search:
             del self.suspects[member]
 
     def _rescued(self, node: Node, nearby: set[Node]) -> bool:
-        """Whether it passes along with the suspects next to it: a fused pattern, a sequence and its reader."""
+        """Whether it passes along with the suspects next to it, as a fused pattern or a sequence can."""
         allies = nearest(node, self.suspects, _MAX_ALLIES)
         if len(allies) == 1:
             return False
@@ -153,10 +176,10 @@ class _Search:
         if self._may_be_the_cut(node, cause, piece, outcome):
             self.found.unjudged.update(group)
             return
-        detail = own_words(outcome)
+        detail, invalid = own_words(outcome), self.suspects.get(node, node) in self.invalid
         for member in group:
             lead = "" if member is node else f"For {node.label}, which is just like this node:\n"
-            self.found.guilty[member] = Verdict(cause, message, lead + detail)
+            self.found.guilty[member] = Verdict(cause, message, lead + detail, invalid)
 
     def _may_be_the_cut(self, node: Node, cause: Cause, piece: Piece, outcome: Outcome) -> bool:
         """Whether cutting out an earlier culprit, and not the node itself, can explain its failure."""

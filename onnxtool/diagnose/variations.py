@@ -199,12 +199,15 @@ def _opsets(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
 
 def _dtypes_and_opsets(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
     for choices in _dtype_swaps(probe):
-        for old, new, swapped in itertools.islice(choices, 1):
-            now = f"No {node.op} kernel for {old} at opset {node.opset}"
-            yield (
-                Variation("dtype", f"{now}; {new} at opset {opset} has one.", model)
-                for opset, model in _at_other_opsets(swapped, node)
+        yield (
+            Variation(
+                "dtype",
+                f"No {node.op} kernel for {old} at opset {node.opset}; {new} at opset {opset} has one.",
+                model,
             )
+            for old, new, swapped in choices
+            for opset, model in itertools.islice(_at_other_opsets(swapped, node), 2)
+        )
 
 
 def _attributes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:

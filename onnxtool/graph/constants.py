@@ -11,11 +11,11 @@ import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper, numpy_helper
 
 from onnxtool.core import worker
+from onnxtool.core.errors import ModelError
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value, opsets_of
 from onnxtool.graph.types import dtype_of, static_shape
-from onnxtool.graph.weights import Weights
 
 MAX_ELEMENTS = 1024
 RANDOM_OPS = frozenset(
@@ -61,17 +61,19 @@ def computed_constants(graph: Graph, types: Mapping[Value, TypeProto]) -> dict[V
                 offer(node)
     if not plan.graph.node:
         return {}
-    outcome = worker.call(_evaluate, plan, graph.weights, timeout=60, lane="shapes")
+    try:
+        outcome = worker.call(_evaluate, graph.weights.filled(plan), timeout=60, lane="shapes")
+    except ModelError:  # a weight is missing, which is reported elsewhere
+        return {}
     found = {graph.index.values[int(t.name)]: t for t in outcome.value.initializer} if outcome.ok else {}
     return {value: tensor for value, tensor in found.items() if tensor.data_type == dtype_of(types[value])}
 
 
-def _evaluate(plan: ModelProto, weights: Weights) -> GraphProto:
+def _evaluate(plan: ModelProto) -> GraphProto:
     from onnx.reference import ReferenceEvaluator
 
     opsets = opsets_of(plan)
-    plan = weights.filled(plan)
-    arrays: dict[str, Any] = {tensor.name: weights.array(tensor) for tensor in plan.graph.initializer}
+    arrays: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in plan.graph.initializer}
     for info in plan.graph.input:
         arrays[info.name] = np.broadcast_to(False, static_shape(info.type) or ())
     found = GraphProto()

@@ -107,7 +107,7 @@ class _Cutter:
         }
 
     def _needed_outside(self, value: Value) -> bool:
-        # What a kept body reads stays alive anyway, and OpenVINO miscounts a body's outputs if it is one too.
+        # What a kept body reads stays alive anyway, and OpenVINO refuses an If that reads an output.
         if any(
             node in self.kept and self._home(node.scope) is not self.graph.main for node in value.consumers
         ):

@@ -10,24 +10,23 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.graph import schemas, walk, wire
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, in_order
-from onnxtool.graph.types import DTYPES, dtype_of, is_tensor, tensor_bytes
+from onnxtool.graph.types import DTYPES, ONLY_IN_IR, dtype_of, is_tensor, tensor_bytes
 from onnxtool.graph.weights import ZEROS, location
 
 
 def faults(graph: Graph) -> list[Problem]:
     found = [*unreadable_weights(graph), *_misfit_tensors(graph)]
-    if graph.format == "onnx":
-        if graph.proto.ir_version <= 0:
-            found.append(_fault("ir-version", "The model states no IR version."))
-        found += [*structure_faults(graph), *filter(None, map(node_fault, graph.nodes))]
-    return found
+    if graph.format == "onnx" and graph.proto.ir_version <= 0:
+        found.append(_fault("ir-version", "The model states no IR version."))
+    return [*found, *structure_faults(graph), *filter(None, map(node_fault, graph.nodes))]
 
 
 def structure_faults(graph: Graph) -> Iterator[Problem]:
     """Faults in how the nodes are named, ordered and wired."""
-    yield from _header(graph)
+    is_onnx = graph.format == "onnx"  # IR has no opset imports, and may repeat a name
+    yield from _header(graph) if is_onnx else ()
     for scope in graph.index.scopes:
-        yield from (*_order(scope), *_names(scope), *_ends(scope))
+        yield from (*_order(scope), *(_names(scope) if is_onnx else ()), *_ends(scope))
     for node, value in graph.index.rivals:
         yield node.problem("read", "name", f"It writes {value.name}, which already has a value.")
     for value in graph.index.values:
@@ -52,9 +51,10 @@ def unreadable_weights(graph: Graph) -> Iterator[Problem]:
 
 
 def _misfit_tensors(graph: Graph) -> Iterator[Problem]:
+    known = {*DTYPES.values(), *(ONLY_IN_IR if graph.format == "openvino" else ())}
     for tensor in walk.tensors(graph.proto):
         name = tensor.name or "in an attribute"
-        if tensor.data_type not in DTYPES.values():
+        if tensor.data_type not in known:
             yield _fault("dtype", f"The tensor {name} has the unknown element type {tensor.data_type}.")
         elif min(tensor.dims, default=0) < 0 or not _fits(tensor):
             yield _fault(
@@ -145,7 +145,7 @@ def node_fault(node: Node) -> Problem | None:
     if schema is None:
         if history := schemas.versions(node.op, node.domain):
             first = history[0].since_version
-            message = f"{node.op} exists from opset {first} on, and the model has opset {node.opset}."
+            message = f"{node.op} exists from opset {first} on, not at opset {node.opset}."
             return node.problem("read", "opset", message)
         near = did_you_mean(node.op, schemas.op_names(node.domain))
         return node.problem(

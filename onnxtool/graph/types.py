@@ -10,6 +10,8 @@ Dim = int | str | None
 _NAMES = {number: name.lower() for name, number in TensorProto.DataType.items()}
 _NAMES |= {TensorProto.FLOAT: "float32", TensorProto.DOUBLE: "float64", TensorProto.UNDEFINED: "?"}
 DTYPES = {name: number for number, name in _NAMES.items() if number}
+ONLY_IN_IR = {-1: "uint1", -3: "uint3", -4: "nf4", -6: "uint6"}  # OpenVINO's, which ONNX has no number for
+_NAMES |= ONLY_IN_IR
 _INVENTED = re.compile(r"\b(unk__|_d)\d+")  # the names that shape inference makes up for unknown sizes
 
 

@@ -9,7 +9,7 @@ from onnx import TensorProto, numpy_helper
 
 from onnxtool.core import cleanup, files
 from onnxtool.core.errors import InputError, OutputError
-from onnxtool.graph import walk, wire
+from onnxtool.graph import ir_edit, ir_file, walk, wire
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.source import FileSource
 from onnxtool.graph.types import tensor_bytes
@@ -22,8 +22,12 @@ _ALIGNMENT = 64
 def save(graph: Graph, path: files.PathLike, *, external_data: bool | None = None) -> Path:
     """Write atomically, in the form that the suffix names."""
     path = Path(path).expanduser().absolute()
-    if graph.format != "onnx" or path.suffix.lower() == ".xml":
-        raise InputError("`save` writes ONNX models as ONNX. Use `convert` for another format.")
+    if (graph.format == "openvino") != (path.suffix.lower() == ".xml"):
+        raise InputError(
+            "`save` keeps the format: IR goes to an .xml file, ONNX to any other. Use `convert`."
+        )
+    if graph.format == "openvino":
+        return ir_file.save(graph, path)
     with files.staged(path.parent, protect=graph.files) as stage:
         write(graph, stage / path.name, external_data=external_data)
     return path
@@ -97,13 +101,17 @@ def on_disk(graph: Graph) -> Iterator[Path]:
         yield graph.weights.source.local()
         return
     with cleanup.scratch() as folder:
+        path = folder / "model.onnx"
         try:
-            write(graph, folder / "model.onnx")
+            if graph.format == "openvino":
+                path = ir_edit.write(graph, folder)
+            else:
+                write(graph, path)
         except OSError as error:
             raise OutputError(
                 f"Cannot write a temporary model: {error}. Free space or set TMPDIR."
             ) from error
-        yield folder / "model.onnx"
+        yield path
 
 
 def _opens_in_place(graph: Graph) -> bool:
