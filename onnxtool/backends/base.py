@@ -34,6 +34,7 @@ class Backend:
     # Patterns in the backend's messages and the cause that each points to, for when no experiment tells.
     causes: ClassVar[tuple[tuple[str, Cause], ...]] = ()
     flags: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # what to tell the user beside each verdict
 
     def load(self, path: Path) -> Any:
         """Compile the model at `path` and return what `execute` needs. Raise an exception to refuse it."""

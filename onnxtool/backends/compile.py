@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxtool.backends.build import Build, Flags
+from onnxtool.backends.build import Abandon, Build, Flags
 from onnxtool.backends.catalog import resolve
 from onnxtool.backends.placement import placement_table
 from onnxtool.core import cleanup, files, progress
@@ -110,7 +110,7 @@ class Launch:
         new = [parent for parent in (folder, *folder.parents) if not parent.exists()]
         made: list[Path] = []
         try:
-            with contextlib.suppress(_Failed), files.staged(folder, protect=self.model.graph.files) as stage:
+            with contextlib.suppress(Abandon), files.staged(folder, protect=self.model.graph.files) as stage:
                 self._build = build = Build(
                     self._graph, self._file, stage, stem=stem, suffix=suffix, timeout=self._timeout
                 )
@@ -118,7 +118,7 @@ class Launch:
                 outcome = self.backend.build(build)
                 if not outcome.ok:
                     build.findings = self._explain(build, outcome)
-                    raise _Failed
+                    raise Abandon
                 made = sorted(folder / path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
         finally:
             for parent in new:
@@ -160,10 +160,6 @@ class Launch:
             build.notes.append("A compiler stops early; `check` finds every node at fault, and why.")
         rows = [node.problem("compile", cause, reason, detail) for node in nodes]
         return rows or [Problem(stage="compile", cause=cause, message=reason, detail=detail)]
-
-
-class _Failed(Exception):
-    """Leaves the staging folder without keeping its files."""
 
 
 class CompileResult(Result):

@@ -29,10 +29,11 @@ from onnxtool.graph.types import dtype_of
 from onnxtool.graph.weights import location
 
 _INSTALL = "pip install iree-base-compiler iree-base-runtime"
-_TARGET = {
+_DEFAULTS = {
     "--iree-hal-target-device": "local",
     "--iree-hal-local-target-device-backends": "llvm-cpu",
     "--iree-llvmcpu-target-cpu": "host",
+    "--iree-input-demote-f64-to-f32": "false",  # a demoted module compiles, then fails on its own outputs
 }
 _OPSET = "--opset-version"  # the importer's flag; all others are the compiler's
 _TAG = "onnxtool-node-"
@@ -78,9 +79,9 @@ class Iree(Program):
 
         build.link, build.ir = link, source.name
         given = {flag.partition("=")[0] for flag in flags}
-        target = [f"{flag}={value}" for flag, value in _TARGET.items() if flag not in given]
         if "--iree-hal-target-backends" in given:  # the older way to name a target excludes the newer
-            target = target[2:]
+            given |= {flag for flag in _DEFAULTS if "-hal-" in flag}
+        target = [f"{flag}={value}" for flag, value in _DEFAULTS.items() if flag not in given]
         return build.run([_compiler(), source, "-o", module, *target, *flags])
 
     def play(self, build: Build, inputs: Feeds) -> Outcome:
