@@ -8,3 +8,4 @@ from .job import ConversionError as ConversionError
 from .job import Job as Job
 from .job import Unsupported as Unsupported
 from .result import ConvertResult as ConvertResult
+from .trace import Step as Step

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
@@ -70,6 +71,19 @@ class Converter(Backend):
         """The options by name, with their defaults; `inspect.Parameter.empty` for one that must be given."""
         parameters = inspect.signature(self.write).parameters.values()
         return {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
+
+    def identity(self) -> str:
+        """Changes with the handlers, so that a stored verdict does not outlive them."""
+        digest = hashlib.sha256()
+        for entry in sorted(self.handlers or (), key=lambda entry: (entry.op, entry.domain, entry.since)):
+            digest.update(repr((entry.op, entry.domain, entry.since, entry.name)).encode())
+            if code := getattr(entry.handler, "__code__", None):
+                plain = [item for item in code.co_consts if isinstance(item, str | int | float)]
+                digest.update(code.co_code + repr((code.co_names, plain)).encode())
+        return f"{super().identity()} {digest.hexdigest()[:12]}"
+
+    def is_product(self, suffix: str) -> bool:
+        return bool(self.suffix and suffix)
 
     def predict(self, graph: Graph) -> list[Problem] | None:
         return self.survey(Job(self, Model(graph), self.defaults()))

@@ -47,6 +47,7 @@ def _listings() -> dict[str, _Listing]:
             ("openvino", "onnx"), "openvino-python", "openvino_python.converter:OpenVinoPython"
         ),
         "ezpc": _Listing(("onnx",), "ezpc", "ezpc.converter:EzpcConverter"),
+        "hetu": _Listing(("hetu",), "onnx", "hetu.converter:HetuExporter"),
     }
     for point in importlib.metadata.entry_points(group=ENTRY_POINTS):
         try:

@@ -14,7 +14,7 @@ from onnxtool.converters.job import ConversionError, Job
 from onnxtool.converters.result import ConvertResult
 from onnxtool.core import cleanup, files, progress
 from onnxtool.core.errors import InputError, did_you_mean
-from onnxtool.model import Model, load
+from onnxtool.model import Model
 
 
 def convert(
@@ -22,7 +22,7 @@ def convert(
 ) -> ConvertResult:
     """Convert a model to the format `to`, through as many converters as that takes.
 
-    `out` is the file to write, or the folder for a converter that makes several. Without it the files
+    `out` is the file to write or, if it has no suffix, the folder to write into. Without it the files
     are temporary, and last as long as this process. Each option goes to the converters that have it;
     `onnxtool.converters.table()` lists them. A model that cannot be converted gives a result with
     `problems`, and nothing is written.
@@ -33,9 +33,11 @@ def convert(
         protect = model.graph.files
         results: list[ConvertResult] = []
         for converter in chain:
-            if results:
-                model = converter.read(results[-1].files[0]) or load(results[-1].files[0])
+            last = results[-1] if results else None
+            if last and last.files:
+                model = converter.read(last.files[0]) or last.model or model
             job = Job(converter, model, {k: options.get(k, v) for k, v in converter.defaults().items()})
+            job.input = last.job.path if last else None
             _run(job, out if converter is chain[-1] else None, protect)
             results.append(converter.result_type(job))
             if not results[-1].ok:
@@ -97,10 +99,10 @@ def _place(job: Job, out: files.PathLike | None) -> tuple[Path, str]:
     path = cleanup.new_folder() if out is None else Path(out).expanduser().absolute()
     if not suffix:
         return path, ""
-    if path.is_dir() or str(out).endswith(("/", os.sep)):
+    if path.is_dir() or str(out).endswith(("/", os.sep)) or not job.converter.is_product(path.suffix):
         stem = re.sub(r"\.(onnx|xml|json)$", "", job.model.name, flags=re.IGNORECASE)
         return path, (re.sub(r"[^\w.-]+", "_", stem).strip(".")[:60] or "model") + suffix
-    return path.parent, path.name if path.suffix else path.name + suffix
+    return path.parent, path.name
 
 
 def _listed(written: list[Path]) -> str:

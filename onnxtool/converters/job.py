@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -48,6 +48,7 @@ class Mapped:
 
     handler: str
     produced: str = ""
+    nodes: list[str] = field(default_factory=list)  # the labels of those it became, if the result is a model
 
 
 class Job:
@@ -58,6 +59,7 @@ class Job:
     def __init__(self, converter: Converter, model: Model, options: Mapping[str, Any]) -> None:
         self.converter = converter
         self.model = model
+        self.input: Path | None = None  # in a chain, what the converter before this one wrote
         self.options = dict(options)  # every option of the converter, the defaults too
         self.mapped: dict[int, Mapped] = {}  # by node id
         self.notes: list[str] = []
@@ -68,13 +70,13 @@ class Job:
         self.files: list[Path] = []  # where they came to lie, the main one first
 
     def handle(self, node: Node, *args: Any) -> Any:
-        """Call the node's handler with `args`, and return what it does. Text counts as what it produced."""
+        """Call a node's handler with `args`, or else with the node. Text that it returns is recorded."""
         progress.checkpoint()
         entry = self.converter.handler(self, node)
         if entry is None:
             raise ConversionError([self.converter.lack(self, node)])
         try:
-            made = entry.handler(*args)
+            made = entry.handler(*(args or [node]))
         except (Cancelled, ConversionError, ModelError, OutputError):
             raise
         except Exception as error:
@@ -87,6 +89,12 @@ class Job:
         """Say what a node became. Name a `handler` for a node that did not go through `handle`."""
         earlier = self.mapped.get(node.id)
         self.mapped[node.id] = Mapped(handler or (earlier.handler if earlier else ""), produced)
+
+    def link(self, node: Node, label: str, line: str, *, handler: str = "") -> None:
+        """Add a node of the resulting model, with a line that shows it, to what `node` became."""
+        mapped = self.mapped.setdefault(node.id, Mapped(handler))
+        mapped.nodes.append(label)
+        mapped.produced += "\n" * bool(mapped.produced) + line
 
 
 def explain(handler: str, error: Exception) -> tuple[Cause, str, str]:

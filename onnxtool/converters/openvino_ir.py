@@ -30,12 +30,9 @@ class ToIr(Converter):
             raise InputError(f"OpenVINO IR goes to an .xml file, so {job.path.name} will not do as `out`.")
         graph = job.model.graph
         listed = openvino_read.call(_save, graph, job.path, compress_to_fp16, doing="save the model")
-        made: dict[int, list[str]] = {}
         for item, node in zip(listed, openvino_read.locate(graph, listed), strict=True):
             if node and item.op not in ("Constant", "Result"):
-                made.setdefault(node.id, []).append(f"{item.version}.{item.op}  # {item.name}")
-        for number, lines in made.items():
-            job.record(graph.nodes[number], "\n".join(lines), handler="read_model")
+                job.link(node, item.name, f"{item.version}.{item.op}  # {item.name}", handler="read_model")
         if extensions := sorted({item.op for item in listed if item.is_extension}):
             job.notes.append(f"OpenVINO reads this IR only with an extension for {', '.join(extensions)}.")
 

@@ -19,8 +19,9 @@ from tests.converters.openvino_python import proof
 
 
 def share(counts):
-    ordinary = counts["typed_call"] + counts["node_factory"]
-    return f"{counts['typed_call']:,} of {ordinary:,} ordinary nodes typed ({counts['typed_call'] / ordinary:.1%})"
+    typed = counts["typed_call"]
+    ordinary = typed + counts["node_factory"]
+    return f"{typed:,} of {ordinary:,} ordinary nodes typed ({typed / ordinary:.1%})"
 
 
 def suite():

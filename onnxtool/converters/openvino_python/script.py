@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
 import inspect
+import keyword
 import re
 import zipfile
 from collections.abc import Callable
@@ -13,8 +15,9 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
+from onnxtool.converters.names import Names
 from onnxtool.converters.openvino_python import calls, handlers, prelude, rt_info
-from onnxtool.converters.openvino_python.spelling import Code, Names, call, literal, snake, stem
+from onnxtool.converters.openvino_python.spelling import Code, call, literal, snake, stem
 from onnxtool.converters.openvino_read import origin
 from onnxtool.core.registry import Registry
 
@@ -60,9 +63,13 @@ class Script:
 
     def __post_init__(self) -> None:
         self.namespace = vars(prelude) | calls.opsets()  # in which the script's expressions can be tried
-        self.names = Names([*self.namespace, "build", "model", "weights", "sys", "Path"])
+        own = ("build", "model", "weights", "sys", "Path")
+        self._names = Names([*self.namespace, *own, *keyword.kwlist, *dir(builtins)])
         self.stored: dict[tuple[Any, ...], tuple[str, np.ndarray[Any, Any]]] = {}
         self._typed: dict[tuple[Any, ...], calls.Typed | None] = {}
+
+    def identifier(self, wish: str) -> Code:
+        return Code(self._names.new(wish))
 
     def typed(self, node: Any) -> calls.Typed | None:
         # Trying a call infers its shapes, which can walk far up the graph: once for each kind is enough.
@@ -111,14 +118,14 @@ class Function:
         name = node.get_variable_id()
         if name not in self._states:
             info = self._model.get_variable_by_id(name).get_info()
-            self._states[name] = self.script.names.new(f"{stem(name)}_state".lstrip("_"))
+            self._states[name] = self.script.identifier(f"{stem(name)}_state".lstrip("_"))
             made = call("variable", name, info.data_type, str(info.data_shape))
             self._lines.append(f"{self._states[name]} = {made}")
         return self._states[name]
 
     def body(self, model: Any, word: str) -> Code:
         """Write a function for a body, and return the expression that calls it."""
-        name = self.script.names.new(f"{self._current}_{word}")
+        name = self.script.identifier(f"{self._current}_{word}")
         self.script.functions.append(f"def {name}(weights):\n{Function(self.script, model).source()}")
         return Code(f"{name}(weights)")
 
@@ -141,7 +148,7 @@ class Function:
         return "".join(f"    {line}\n" for line in "\n".join([*self._lines, "return model"]).split("\n"))
 
     def _write(self, node: Any, reader: tuple[Any, int] | None) -> None:
-        name = self._current = self.script.names.new(_wish(node, reader))
+        name = self._current = self.script.identifier(_wish(node, reader))
         handler: Callable[..., str] = handlers.typed_call
         text, failure = "", None
         try:
@@ -181,7 +188,7 @@ class Function:
         for key, value in info.items():
             if isinstance(value, Code):
                 if value not in self._attributes:
-                    self._attributes[value] = self.script.names.new(stem(key) or "info")
+                    self._attributes[value] = self.script.identifier(stem(key) or "info")
                     self._lines.append(f"{self._attributes[value]} = {value}")
                 info[key] = self._attributes[value]
         return info

@@ -1,11 +1,7 @@
 """Values and names as Python source. Whatever comes from the model goes through here."""
 
-import builtins
-import keyword
 import math
 import re
-from collections import Counter
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -66,19 +62,3 @@ def stem(name: str) -> str:
     while words and len("_".join([words[-1], *kept])) <= _MAX_NAME:
         kept.insert(0, words.pop())
     return re.sub(r"^(\d+(_|$))+", "", "_".join(kept)).lstrip("0123456789")
-
-
-class Names:
-    """Hands out identifiers, each once."""
-
-    def __init__(self, reserved: Iterable[str]) -> None:
-        self._taken = {*reserved, *keyword.kwlist, *dir(builtins)}
-        self._uses: Counter[str] = Counter()
-
-    def new(self, wish: str) -> Code:
-        name = wish
-        while name in self._taken:
-            self._uses[wish] += 1
-            name = f"{wish}_{self._uses[wish]}"
-        self._taken.add(name)
-        return Code(name)

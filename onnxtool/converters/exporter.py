@@ -1,0 +1,216 @@
+"""The half of an exporter to ONNX that knows no framework: walk, dispatch, build, sort and check."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import onnx
+from onnx import ModelProto, NodeProto, TypeProto, helper
+
+from onnxtool.converters.base import Converter
+from onnxtool.converters.builder import Builder, Tensor
+from onnxtool.converters.convert import convert
+from onnxtool.converters.job import ConversionError, Job
+from onnxtool.converters.names import Names
+from onnxtool.converters.result import ConvertResult
+from onnxtool.converters.trace import Step, Trace
+from onnxtool.core import files, worker
+from onnxtool.core.errors import InputError
+from onnxtool.core.problems import Problem
+from onnxtool.core.registry import Registry
+from onnxtool.graph import text, write
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node, Value
+from onnxtool.graph.types import dtype_of, shape_of, shape_text, static_shape, type_of
+from onnxtool.model import Model
+
+DEFAULT_OPSET = 17
+
+
+class Exporter(Converter):
+    """Exports a framework's graphs to ONNX. A subclass needs `name`, `describe` and some `handlers`.
+
+    A handler is called as `handler(builder, node, *inputs)`, with the framework's own node and a `Tensor`
+    for each of its inputs, and returns the `Tensor` of its output.
+    """
+
+    target = "onnx"
+    suffix = ".onnx"
+    opsets = range(7, onnx.defs.onnx_opset_version() + 1)
+    handlers: Registry
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            cls.formats = (cls.name,)
+        if cls.handlers is None:
+            cls.handlers = Registry(cls.name)
+
+    def describe(self, node: Any) -> Step:
+        """What the exporter must know of one of the framework's nodes."""
+        raise NotImplementedError
+
+    def export(
+        self,
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
+        *,
+        out: files.PathLike | None = None,
+        **options: Any,
+    ) -> ConvertResult:
+        """Convert what lies between the framework's nodes `inputs` and `outputs`."""
+        return convert(Trace(self.name, self.describe, inputs, outputs, self.name), self, out=out, **options)
+
+    def read(self, source: Any) -> Model | None:
+        return source if isinstance(source, Trace) and source.framework == self.name else None
+
+    def is_product(self, suffix: str) -> bool:
+        return True
+
+    def key(self, job: Job, node: Node) -> tuple[str, str, int | None]:
+        return node.op, "", job.options["opset"]
+
+    def survey(self, job: Job) -> list[Problem]:
+        opset, batch = job.options["opset"], job.options["batch"]
+        if not isinstance(opset, int) or opset not in self.opsets:
+            raise InputError(f"`opset` must be from {self.opsets[0]} to {self.opsets[-1]}, not {opset!r}.")
+        if batch is not None and not (isinstance(batch, str) and batch):
+            raise InputError(f'`batch` is the name of the batch dimension, such as "batch", not {batch!r}.')
+        return super().survey(job)
+
+    def write(
+        self,
+        job: Job,
+        *,
+        opset: Annotated[int, "the ONNX opset to write"] = DEFAULT_OPSET,
+        batch: Annotated[str | None, "make the batch dimension symbolic, under this name"] = None,
+    ) -> None:
+        export = _Export(job, opset, batch)
+        graph = export.run()
+        outcome = worker.call(_check, graph, lane="shapes")
+        if not outcome.ok:
+            said = outcome.message.strip()
+            message = f"The result fails onnx's check: {said.splitlines()[0]}"
+            words = set(re.findall(r"[^\s,()]+", said))
+            guilty = [node for name, node in export.owners.items() if name in words]
+            whole = Problem(stage="convert", cause="invalid", message=message, detail=said)
+            raise ConversionError(
+                [n.problem("convert", "invalid", message, said) for n in guilty[:1]] or [whole]
+            )
+        for made in graph.nodes:
+            if (owner := export.owners.get(made.name)) is not None:
+                job.link(owner, made.name, text.node_text(graph, made).removesuffix(f"  # {made.name}"))
+        write.write(graph, job.path)
+
+
+def _check(graph: Graph) -> None:
+    with write.on_disk(graph) as path:
+        onnx.checker.check_model(path, full_check=True)
+
+
+def _tensor(name: str, type_: TypeProto | None) -> Tensor:
+    return Tensor(
+        name, helper.tensor_dtype_to_np_dtype(dtype_of(type_)), shape_of(type_), static_shape(type_)
+    )
+
+
+class _Export:
+    def __init__(self, job: Job, opset: int, batch: str | None) -> None:
+        assert isinstance(job.model, Trace)
+        self.job, self.trace, self.source = job, job.model, job.model.graph
+        self.owners: dict[str, Node] = {}  # by the name of an ONNX node
+        self.tensors: dict[Value, Tensor] = {}
+        for value in self.source.main.values.values():
+            stored = value.initializer
+            self.tensors[value] = _tensor(value.name, value.declared if stored is None else type_of(stored))
+        fed = [self.tensors[value] for value in self.source.inputs]
+        size = next((tensor.shape[0] for tensor in fed if tensor.shape), None) if batch else None
+        for tensor in fed:
+            if tensor.shape and tensor.shape[0] == size:
+                tensor.dims = (batch, *tensor.shape[1:])
+        self.names = Names(list(self.source.main.values))
+        self.builder = Builder(opset, self.names, size)
+
+    def run(self) -> Graph:
+        failures: list[ConversionError] = []
+        spoilt: set[Value] = set()
+        for node in self.source.nodes:
+            # A failed node's output still has the framework's shape, if any, so its readers can be tried.
+            if any(value in spoilt and self.tensors[value].dims is None for value in node.reads):
+                spoilt.update(node.writes)
+                continue
+            try:
+                self._add(node)
+            except ConversionError as error:
+                failures.append(error)
+                spoilt.update(node.writes)
+        if failures:
+            raise ConversionError(row for error in failures for row in error.findings) from failures[
+                0
+            ].__cause__
+        return self.source.derive(self._model())
+
+    def _add(self, node: Node) -> None:
+        builder, (value,) = self.builder, node.writes
+        shape = self.tensors[value].shape
+        start = len(builder.nodes)
+        builder.begin(node.name, shape)
+        made = self.job.handle(
+            node, builder, self.trace.originals[node.id][0], *map(self.tensors.get, node.reads)
+        )
+        if fault := _fault(made, shape):
+            message = f"The handler {self.job.mapped[node.id].handler} {fault}."
+            raise ConversionError([node.problem("convert", "handler", message)])
+        added = builder.nodes[start:]
+        dims = made.dims if builder.batch_size or shape is None else shape
+        if dims is None and shape is not None:
+            dims = (None,) * len(shape)
+        if added and added[-1].name == made.name:
+            added[-1].name = added[-1].output[0] = value.name
+            made = replace(made, name=value.name)
+        fixed = tuple(d for d in dims or () if isinstance(d, int))
+        self.tensors[value] = replace(made, dims=dims, shape=fixed if fixed == dims else shape)
+        self.owners |= {item.name: node for item in added}
+
+    def _model(self) -> ModelProto:
+        opsets = [helper.make_opsetid("", self.builder.opset)]
+        model = ModelProto(producer_name="onnxtool", opset_import=opsets)
+        model.ir_version = max(4, helper.find_min_ir_version_for(opsets))
+        graph = model.graph
+        graph.name = self.source.name
+        for value in self.source.inputs:
+            graph.input.add(name=value.name, type=self.tensors[value].type)
+        nodes = list(self.builder.nodes)
+        given: set[str] = set()
+        for value in self.source.outputs:
+            tensor = self.tensors[value]
+            # An output needs a node and a name of its own, also if it is an input or is asked for twice.
+            name = value.name if value.producer and value.name not in given else self.names.new(value.name)
+            if name != tensor.name:
+                nodes.append(NodeProto(op_type="Identity", name=name, input=[tensor.name], output=[name]))
+            given.add(name)
+            graph.output.add(name=name, type=tensor.type)
+        needed = given
+        kept = []
+        for item in reversed(nodes):
+            if item.output[0] in needed:
+                needed.update(item.input)
+                kept.append(item)
+        graph.node.extend(reversed(kept))
+        stored = [*self.source.proto.graph.initializer, *self.builder.constants]
+        graph.initializer.extend(tensor for tensor in stored if tensor.name in needed)
+        return model
+
+
+def _fault(made: Any, shape: tuple[int, ...] | None) -> str:
+    """What is wrong with a handler's answer."""
+    if not isinstance(made, Tensor):
+        return f"must return a tensor, such as `builder.op` gives, not {made!r}"
+    if made.dims is None or shape is None:
+        return ""
+    pairs = zip(made.dims, shape, strict=False)
+    if len(made.dims) == len(shape) and all(a == b for a, b in pairs if isinstance(a, int)):
+        return ""
+    return f"gives the shape {shape_text(made.dims)} where the framework has {shape_text(shape)}"

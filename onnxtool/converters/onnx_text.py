@@ -1,0 +1,53 @@
+"""ONNX to its textual syntax."""
+
+import onnx
+
+from onnxtool.converters.base import Converter
+from onnxtool.converters.job import ConversionError, Job
+from onnxtool.core import worker
+from onnxtool.core.display import byte_size
+from onnxtool.core.problems import Problem
+from onnxtool.graph import walk
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.types import tensor_bytes
+
+MAX_WEIGHTS = 256 << 20  # text takes about three times their room
+
+
+class ToText(Converter):
+    """ONNX's textual syntax, weights included, which `onnx.parser` reads back."""
+
+    name = target = "onnx-text"
+    suffix = ".onnxtxt"
+
+    def survey(self, job: Job) -> list[Problem]:
+        size = sum(map(tensor_bytes, walk.tensors(job.model.graph.proto)))
+        if size <= MAX_WEIGHTS:
+            return []
+        message = (
+            f"Its {byte_size(size)} of weights are over the limit of {byte_size(MAX_WEIGHTS)} for text. "
+            "`Model.text()` lists the model without them."
+        )
+        return [Problem(stage="convert", cause="weights", message=message, evidence="table")]
+
+    def write(self, job: Job) -> None:
+        outcome = worker.call(_text, job.model.graph, lane="shapes")
+        if not outcome.ok:
+            message = f"onnx cannot print the model: {outcome.message.strip()}"
+            raise ConversionError([Problem(stage="convert", cause="invalid", message=message)])
+        text, parses = outcome.value
+        job.path.write_text(text, encoding="utf-8")
+        job.text = text
+        if not parses:
+            job.notes.append(
+                "The syntax cannot spell all of this model: `onnx.parser` does not read it back."
+            )
+
+
+def _text(graph: Graph) -> tuple[str, bool]:
+    text = onnx.printer.to_text(graph.weights.filled(graph.proto)) + "\n"
+    try:
+        onnx.parser.parse_model(text)
+    except (onnx.parser.ParseError, ValueError, RuntimeError, IndexError):
+        return text, False
+    return text, True

@@ -1,0 +1,86 @@
+"""The converters that are one library call: to another opset, to text and to OpenVINO IR."""
+
+import numpy as np
+import onnx
+import pytest
+
+import onnxtool as ot
+from onnxtool.converters import onnx_text
+from tests.converters.hetu.standins import run
+from tests.support import CASES, parse
+
+WEIGHT = np.random.default_rng(0).standard_normal((64, 64)).astype(np.float32)
+FEEDS = {"x": np.ones((2, 64), np.float32)}
+
+
+def dense(opset=11):
+    text = "g (float[2,64] x) => (float[1,2,64] y) { a = MatMul(x, w) y = Unsqueeze<axes=[0]>(a) }"
+    model = parse(text, opset=opset, ir_version=6)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT, "w"))
+    return model
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_another_opset_keeps_the_weights(tmp_path, external):
+    path = ot.load(dense()).save(tmp_path / "m.onnx", external_data=external)
+    result = ot.convert(path, to="onnx", opset=21, out=tmp_path / "new/m.onnx")
+    onnx.checker.check_model(result.files[0], full_check=True)
+    assert (result.model.header["opsets"], result.model.header["ir_version"]) == ({"": 21}, 10)
+    np.testing.assert_array_equal(run(result.files[0], FEEDS), run(path, FEEDS))
+    assert result.ops.op.tolist() == ["MatMul", "Unsqueeze"]
+
+
+def test_ops_that_are_too_new_are_all_named():
+    model = parse("g (float[2] x) => (float[2] y) { a = Gelu(x) b = Relu(a) y = Mish(b) }", opset=20)
+    assert ot.convert(model, to="onnx", opset=17).problems.op.tolist() == ["Gelu", "Mish"]
+
+
+def test_a_node_that_the_version_converter_cannot_move_is_found():
+    model = parse(
+        "g (float[2,2] x, int64[1] axes) => (float[1,2] y) { a = Relu(x) y = ReduceMax(a, axes) }", opset=18
+    )
+    result = ot.convert(model, to="onnx", opset=17)
+    assert result.problems[["op", "cause"]].values.tolist() == [["ReduceMax", "opset"]]
+
+
+def test_local_functions_move_too():
+    result = ot.convert(CASES / "ov_local_function.onnx", to="onnx", opset=21)
+    onnx.checker.check_model(result.files[0], full_check=True)
+    assert "inlined" in result.notes[0]
+
+
+def test_text_reads_back():
+    model = onnx.parser.parse_model(ot.convert(dense(), to="onnx-text").files[0].read_text())
+    np.testing.assert_allclose(onnx.numpy_helper.to_array(model.graph.initializer[0]), WEIGHT, rtol=0)
+
+
+def test_text_refuses_weights_past_its_limit(monkeypatch):
+    monkeypatch.setattr(onnx_text, "MAX_WEIGHTS", 1000)
+    assert ot.convert(dense(), to="onnx-text").problems.cause.tolist() == ["weights"]
+
+
+def test_ir_keeps_32_bits_unless_asked():
+    exact = ot.convert(dense(), to="openvino")
+    assert [file.suffix for file in exact.files] == [".xml", ".bin"]
+    np.testing.assert_array_equal(exact.model.weight("w"), WEIGHT)
+    assert "float16" in ot.convert(dense(), to="openvino", compress_to_fp16=True).model.weights.dtype.tolist()
+
+
+@pytest.mark.parametrize("target", ["openvino", "openvino-python"])
+def test_every_node_that_openvino_cannot_read_is_named(target):
+    model = parse(
+        """g (float[1,1,3,3] x) => (float[1,1] y) <int64[8] p = {0,0,1,1,0,0,1,1}, float[1,1,1,1] w = {2}> {
+            wrapped = Pad<mode="wrap">(x, p)
+            healthy = Conv(wrapped, w)
+            first = Det(healthy)
+            y = my.Foo(first)
+        }""",
+        opset=19,
+        my=1,
+    )
+    problems = ot.convert(model, to=target).problems
+    assert problems[["output", "cause"]].values.tolist() == [
+        ["wrapped", "attribute"],
+        ["first", "op"],
+        ["y", "op"],
+    ]
