@@ -69,14 +69,14 @@ class Job:
         self.error: BaseException | None = None
         self.files: list[Path] = []  # where they came to lie, the main one first
 
-    def handle(self, node: Node, *args: Any) -> Any:
+    def handle(self, node: Node, /, *args: Any, **keywords: Any) -> Any:
         """Call a node's handler with `args`, or else with the node. Text that it returns is recorded."""
         progress.checkpoint()
         entry = self.converter.handler(self, node)
         if entry is None:
             raise ConversionError([self.converter.lack(self, node)])
         try:
-            made = entry.handler(*(args or [node]))
+            made = entry.handler(*(args or [node]), **keywords)
         except (Cancelled, ConversionError, ModelError, OutputError):
             raise
         except Exception as error:
