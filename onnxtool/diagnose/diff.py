@@ -7,10 +7,12 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, fields
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxtool.core import progress
+from onnxtool.core import files, progress
 from onnxtool.core.display import count
+from onnxtool.core.errors import InputError
 from onnxtool.core.result import Result
 from onnxtool.diagnose.diff_changes import Change, changes
 from onnxtool.diagnose.diff_content import Content
@@ -68,6 +70,14 @@ class Diff(Result):
     def explore(self) -> Any:
         """The table of changes, under the two models' pictures."""
         return pkgutil.resolve_name("onnxtool.widgets.diff_view:DiffView")(self)
+
+    def save(self, path: files.PathLike) -> Path:
+        """Write both pictures and the table as one `.html` file."""
+        if Path(path).suffix.lower() != ".html":
+            raise InputError(f"A diff is saved as a web page. End the name {path} in .html.")
+        from onnxtool.diagnose.diff_picture import page
+
+        return files.write(path, page(self), protect=[*self.before.graph.files, *self.after.graph.files])
 
     def to_dict(self) -> dict[str, Any]:
         facts = {"before": self.before.name, "after": self.after.name}

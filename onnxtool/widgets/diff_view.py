@@ -1,0 +1,115 @@
+"""Two models side by side, with the table of what changed between them."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets as widgets
+
+from onnxtool.core.display import html_card
+from onnxtool.diagnose.diff import Diff
+from onnxtool.diagnose.diff_picture import paint
+from onnxtool.draw.frontend import bundle
+from onnxtool.widgets.graph_view import GraphView
+from onnxtool.widgets.panel import with_fallback
+from onnxtool.widgets.table import Table
+
+
+class _ChangeTable(Table):
+    _css = bundle("diff.css")
+
+
+class DiffView(widgets.VBox):
+    """Choosing a row, or a node in either picture, selects the same node in all three."""
+
+    def __init__(self, diff: Diff | None = None) -> None:
+        self.diff: Diff | None = None
+        self.before, self.after = GraphView(), GraphView()
+        self.table = _ChangeTable(wrap="difference", empty="No changes.")
+        self._headline, *self._captions = (_label() for _ in range(3))
+        self._following = False
+        self._rows: list[tuple[int | None, int | None]] = []
+        sides = [
+            widgets.VBox([caption, picture]).add_class("ot-diff-side")
+            for caption, picture in zip(self._captions, (self.before, self.after), strict=True)
+        ]
+        super().__init__([self._headline, widgets.HBox(sides), self.table])
+        self.add_class("ot-frame").add_class("ot-diff")
+        self.table.observe(self._row_chosen, "selected")
+        for picture in (self.before, self.after):
+            picture.observe(self._node_chosen, "selected")
+        if diff is not None:
+            self.show(diff)
+
+    def show(self, diff: Diff) -> None:
+        self.diff = diff
+        changes = diff.changes
+        ids = changes[["node_before", "node_after"]].astype(object)
+        self._rows = list(ids.where(ids.notna(), None).itertuples(index=False, name=None))
+        said = (changes.item + ": ").where(changes.item != "", "") + changes.before
+        said += (" → " + changes.after).where((changes.before != "") & (changes.after != ""), changes.after)
+        with self._leading():
+            self._headline.value = "<br>".join(
+                [f"<b>{html.escape(diff.headline)}</b>", *map(html.escape, diff.notes)]
+            )
+            self.table.frame = changes[["change", "op", "aspect", "name"]].assign(difference=said)
+            for side, caption in zip(("before", "after"), self._captions, strict=True):
+                picture, model = getattr(self, side), getattr(diff, side)
+                caption.value = f"<b>{side.title()}</b> {html.escape(model.title)}"
+                picture.show(model)
+                picture.wait()
+                paint(picture.view, diff, side)
+                picture.mark(None)  # draws it again
+
+    @contextmanager
+    def _leading(self) -> Iterator[None]:
+        """While one panel sets the others, their own observers keep still."""
+        self._following = True
+        try:
+            yield
+        finally:
+            self._following = False
+
+    def _row_chosen(self, change: dict[str, Any]) -> None:
+        if not self._following and change["new"] is not None:
+            with self._leading():
+                self._select(*self._rows[change["new"]])
+
+    def _node_chosen(self, change: dict[str, Any]) -> None:
+        if self._following or self.diff is None:
+            return
+        chosen = change["new"]
+        if change["owner"] is self.before:
+            ids = chosen, self.diff.pairs.get(chosen)
+        else:
+            ids = next((first for first, second in self.diff.pairs.items() if second == chosen), None), chosen
+        with self._leading():
+            self._select(*ids)
+            self.table.selected = self._rows.index(ids) if chosen is not None and ids in self._rows else None
+
+    def _select(self, before: int | None, after: int | None) -> None:
+        self.before.selected, self.after.selected = before, after
+
+    def close(self) -> None:
+        for panel in (self.before, self.after, self.table):
+            panel.close()
+        super().close()
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        if self.diff is None:
+            return with_fallback(self, "No diff", html_card("No diff"))
+        halves = (
+            f'<div style="flex:1">{picture.still_html()}</div>' for picture in (self.before, self.after)
+        )
+        return with_fallback(
+            self,
+            repr(self.diff),
+            f'{self.diff._repr_html_()}<div style="display:flex">{"".join(halves)}</div>',
+        )
+
+
+def _label() -> widgets.HTML:
+    return widgets.HTML().add_class("ot-diff-label").add_class("mathjax_ignore")
