@@ -1,0 +1,115 @@
+"""The numbers that a rewritten model must give: the original's, on a reference."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onnxtool.backends.base import Backend, Feeds
+from onnxtool.core import progress
+from onnxtool.diagnose.excerpt import Excerpts
+from onnxtool.diagnose.tolerance import Difference, difference, onnx_dtype, type_tolerance, worst
+from onnxtool.diagnose.trace import as_typed, patience, trace_reference
+from onnxtool.graph import mend
+from onnxtool.graph.cut import ancestors, cut
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node
+
+Outputs = dict[str, Any]
+
+
+class Expected:
+    """A model with inputs. Its outputs and inner values are computed when first needed."""
+
+    def __init__(self, graph: Graph, feeds: Feeds, runners: list[Backend], timeout: float | None) -> None:
+        self.graph = mend.unique_names(mend.sorted_nodes(graph))
+        self.feeds, self.runners, self.timeout = feeds, runners, timeout
+        self.failures: dict[str, str] = {}  # why a reference could not run the model
+        self._answers: dict[Backend, Outputs | None] = {}
+
+    @cached_property
+    def excerpts(self) -> Excerpts:
+        return Excerpts(self.graph)
+
+    @property
+    def random(self) -> list[Node]:
+        return sorted(self.excerpts.random, key=lambda node: node.id)
+
+    def run(self, graph: Graph, runner: Backend, timeout: float | None) -> Any:
+        """Run the model or a rewrite of it. What random nodes give is fed in, the same each time."""
+        drawn = [value.name for node in self.random for value in self.excerpts.results(node)]
+        values = [graph.main.values[name] for name in drawn if name in graph.main.values]
+        feeds = dict(self.feeds)
+        if values and all(self.value(value.name) is not None for value in values):
+            piece = cut(graph, ancestors(graph.outputs, values), outputs=graph.outputs)
+            graph = piece.graph
+            feeds = {name: feeds[name] if name in feeds else self.value(name) for name in piece.inputs}
+        with progress.unlogged():
+            return runner.run(graph, feeds, timeout=timeout)
+
+    def _answer(self, runner: Backend, timeout: float | None) -> Outputs | None:
+        if runner not in self._answers:
+            outcome = self.run(self.graph, runner, timeout)
+            self._answers[runner] = None
+            if outcome.ok:
+                by_value = {value: outcome.value.get(value.name) for value in self.graph.outputs}
+                typed = as_typed(self.excerpts, by_value, runner)
+                self._answers[runner] = {value.name: item for value, item in typed.items()}
+            else:
+                self.failures[runner.name] = runner.reason(outcome)
+        return self._answers[runner]
+
+    @cached_property
+    def first(self) -> tuple[str, Outputs] | None:
+        """The name of the first reference that can run the model, and its outputs."""
+        for runner in self.runners:
+            if (outputs := self._answer(runner, self.timeout)) is not None:
+                return runner.name, outputs
+        # Each may lack an op that the other has.
+        if len(self.runners) > 1 and all(value in self._values for value in self.graph.outputs):
+            name = " and ".join(runner.name for runner in self.runners) + ", node by node"
+            return name, {value.name: self._values[value] for value in self.graph.outputs}
+        return None
+
+    @cached_property
+    def _values(self) -> Mapping[Any, Any]:
+        inputs = {value: self.feeds[value.name] for value in self.graph.inputs}
+        runners = sorted(self.runners, key=lambda runner: runner.name in self.failures)
+        with progress.unlogged():
+            return trace_reference(
+                self.excerpts, inputs, runners, pinned={}, impatient=False, timeout=self.timeout
+            ).values
+
+    def value(self, name: str) -> Any:
+        """What the main graph's tensor of this name holds; None if that is not known."""
+        if name in self.feeds:
+            return self.feeds[name]
+        value = self.graph.main.values.get(name)
+        return self._values.get(value) if value else None
+
+    def gap(self, actual: Outputs, tolerance: float | None, floor: float) -> tuple[str, Difference]:
+        """How far `actual` is from the first reference, or from another one if it agrees with that."""
+        assert self.first
+        name, outputs = self.first
+        gap = _gap(actual, outputs, tolerance, floor)
+        for runner in self.runners if not gap.ok else ():
+            other = self._answer(runner, patience(self.timeout))
+            if other is not None and (second := _gap(actual, other, tolerance, floor)).ok:
+                return f"{runner.name} ({name} disagrees)", second
+        return name, gap
+
+
+def _gap(actual: Outputs, expected: Outputs, tolerance: float | None, floor: float) -> Difference:
+    """`floor` is the error that lossy steps explain. It widens the tolerance of the finer types."""
+
+    def allowed(item: Any) -> float | None:
+        if tolerance is None and floor and isinstance(item, np.ndarray):
+            return max(type_tolerance(onnx_dtype(item.dtype)), floor)
+        return tolerance
+
+    return worst(
+        difference(actual.get(name), item, tolerance=allowed(item)) for name, item in expected.items()
+    )
