@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     import numpy as np
     import onnx
     import pandas as pd
+    from graphviz import Digraph
+
+    from onnxtool.draw.view import View
 
 
 def load(source: Any) -> Model:
@@ -89,6 +92,33 @@ class Model:
     def text(self) -> str:
         """The header, then a line per node."""
         return text.listing(self.graph)
+
+    def svg(self, *, problems: Any = None, boxes: int | None = None, shapes: bool = False) -> str:
+        """The picture, folded to the model's main parts, as SVG text that a notebook shows.
+
+        `problems`, a result or its table, are painted red. `boxes` unfolds the picture up to that many
+        boxes. With `shapes`, edges show inferred shapes, and not only those that the file states.
+        """
+        from onnxtool.draw.svg import render
+
+        return render(self._view(problems, boxes, shapes).picture())
+
+    def graphviz(self, *, problems: Any = None, boxes: int | None = None, shapes: bool = False) -> Digraph:
+        """What `svg` draws, as a `graphviz.Digraph`. Its `source` is DOT."""
+        from onnxtool.draw.dot import digraph
+
+        return digraph(self._view(problems, boxes, shapes).picture())
+
+    def save_picture(
+        self, path: PathLike, *, problems: Any = None, boxes: int | None = None, shapes: bool = False
+    ) -> Path:
+        """Write what `svg` draws as `.svg`, `.png`, `.dot`, or `.html`: an offline page with tables too."""
+        return self._view(problems, boxes, shapes).save(path, self.title)
+
+    def _view(self, problems: Any, boxes: int | None, shapes: bool) -> View:
+        from onnxtool.draw.view import View
+
+        return View.still(self.graph, problems, boxes, shapes)
 
     def to_onnx(self) -> onnx.ModelProto:
         """A new ModelProto with all the weights in it."""

@@ -46,7 +46,7 @@ export default panel("log", (root, model, watch, listen) => {
   }
 
   let before = {};
-  watch("_page", () => {
+  watch("_page title", () => {
     const page = model.get("_page");
     const { first = 0, total = 0, lines = [], nodes = [], following } = page;
     const atEnd = text.scrollHeight - text.scrollTop - text.clientHeight < 30;
@@ -54,7 +54,8 @@ export default panel("log", (root, model, watch, listen) => {
     empty.hidden = total > 0;
     for (const button of pager) button.hidden = lines.length === total;
     const range = `${(first + 1).toLocaleString("en")}–${(first + lines.length).toLocaleString("en")} of `;
-    tally.textContent = (lines.length < total ? range : "") + counted(total, "line");
+    const size = (lines.length < total ? range : "") + counted(total, "line");
+    tally.textContent = model.get("title") || size;
     fill(text, lines.map((content, row) => line(content, nodes[row])));
     if (following && (atEnd || !before.following)) text.scrollTop = text.scrollHeight;
     if (!following && first !== before.first) text.scrollTop = 0;

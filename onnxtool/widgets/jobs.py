@@ -79,29 +79,46 @@ class JobBar(Panel):
             before = self._thread
             self._watcher = watcher = progress.Watcher(on_progress=on_progress, on_log=log)
             self.result, self.error, self._error = None, None, ""
-            self._tell(watcher, "running", f"{title}…")
+            self._tell(watcher, "running", title and f"{title}…")
             self._thread = threading.Thread(target=work, name="onnxtool-job", daemon=True)
             self._thread.start()
 
     def cancel(self) -> None:
         self._watcher.cancel()
 
+    def reset(self) -> None:
+        """Cancel the job, and forget it."""
+        with self._lock:
+            self.cancel()
+            self._watcher = progress.Watcher()
+            self.result, self.error, self._error = None, None, ""
+            self._tell(self._watcher, "idle", "")
+
+    def close(self) -> None:
+        if hasattr(self, "_watcher"):
+            self.cancel()
+        super().close()
+
     def wait(self, timeout: float | None = None) -> Any:
         """The result, once the job and any that it starts have ended. Raises what the job raised."""
+        self.join(timeout)
+        if self.error:
+            raise self.error
+        return self.result
+
+    def join(self, timeout: float | None = None) -> None:
         deadline = None if timeout is None else time.monotonic() + timeout
         while (thread := self._thread) and thread.is_alive():
             thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
             if thread.is_alive():
                 raise TimeoutError(f"Still running after {timeout:g} s: {self.message}")
-        if self.error:
-            raise self.error
-        return self.result
 
     def guard(self, callback: Callable[..., object]) -> Callable[..., None]:
         """`callback`, with its errors shown here. For the handlers of plain ipywidgets."""
 
         @functools.wraps(callback)
         def guarded(*args: Any) -> None:
+            self._error = ""
             with self._showing_errors():
                 callback(*args)
 

@@ -33,6 +33,7 @@ class Log(Panel):
     link = traitlets.Callable(None, allow_none=True)
     selected = traitlets.CInt(None, allow_none=True).tag(sync=True)
     empty = traitlets.Unicode("Nothing has been logged.").tag(sync=True)
+    title = traitlets.Unicode().tag(sync=True)
     _page = traitlets.Dict().tag(sync=True)
 
     def __init__(self, text: str = "", **traits: Any) -> None:
@@ -62,6 +63,12 @@ class Log(Panel):
         with self._lock:
             self._lines, self._links = text.split("\n"), {}
             self._on_page(0 if text else None)
+
+    def replace(self, text: str) -> None:
+        """Replace the text, and keep the reader's place."""
+        with self._lock:
+            self._lines = text.split("\n")
+            self._refresh()
 
     def clear(self) -> None:
         self.show("")

@@ -27,6 +27,14 @@ def with_fallback(widget: DOMWidget, text: str, html: str) -> dict[str, Any]:
     return {"application/vnd.jupyter.widget-view+json": view, "text/plain": text, "text/html": html}
 
 
+def close_all(widget: DOMWidget | None) -> None:
+    """Close a widget and those inside it, which ipywidgets would keep alive."""
+    for child in getattr(widget, "children", ()):
+        close_all(child)
+    if widget is not None:
+        widget.close()
+
+
 class Panel(anywidget.AnyWidget):
     """The browser's `model.send({action: "x", ...})` calls the method `_on_x(...)`."""
 
@@ -50,6 +58,7 @@ class Panel(anywidget.AnyWidget):
         with self._showing_errors():
             super().set_state(sync_data)
 
-    def _receive(self, _widget: Panel, content: dict[str, Any], _buffers: object) -> None:
+    def _receive(self, _widget: Panel, content: dict[str, Any], buffers: list[memoryview]) -> None:
+        arguments = {key: value for key, value in content.items() if key != "action"}
         with self._showing_errors():
-            getattr(self, f"_on_{content.pop('action')}")(**content)
+            getattr(self, f"_on_{content['action']}")(*buffers or (), **arguments)

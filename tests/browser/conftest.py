@@ -25,7 +25,7 @@ def _shared_notebook(lab):
 
 @pytest.fixture
 def notebook(_shared_notebook):
-    """An empty notebook. Tests share its page and kernel, which cost seconds; `lab.notebook()` gives others."""
+    """An empty notebook. Tests share its page and kernel, which cost seconds. See also `lab.notebook()`."""
     yield _shared_notebook
     _shared_notebook.clear()
     _shared_notebook.page.verify()

@@ -36,7 +36,8 @@ READY = """() => {
 RUN = """async (code) => {
     const notebook = jupyterapp.shell.currentWidget.content;
     const index = notebook.widgets.length;
-    notebook.model.sharedModel.insertCell(index, {cell_type: "code", source: code, metadata: {trusted: true}});
+    const cell = {cell_type: "code", source: code, metadata: {trusted: true}};
+    notebook.model.sharedModel.insertCell(index, cell);
     notebook.activeCellIndex = index;
     await notebook.widgets[index].ready;
     await jupyterapp.commands.execute("notebook:run-cell");

@@ -1,0 +1,47 @@
+"""Print a model as text, or draw it."""
+
+import argparse
+import sys
+
+from onnxtool.cli import common
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_model(parser)
+    parser.add_argument("-o", "--out", metavar="FILE", help="draw it into an .svg, .png, .dot or .html file")
+    parser.add_argument("-b", "--backend", metavar="NAME", help="mark the nodes that this backend refuses")
+    parser.add_argument("--boxes", type=int, metavar="N", help="unfold up to this many boxes (400 at most)")
+    parser.add_argument("--shapes", action="store_true", help="infer the shapes on the edges")
+
+
+def run(args: argparse.Namespace) -> int:
+    from onnxtool.core import progress
+    from onnxtool.core.display import printable
+    from onnxtool.core.errors import InputError
+    from onnxtool.draw import layout
+
+    if args.out is None and (args.backend or args.shapes or args.boxes is not None):
+        raise InputError("--backend, --boxes and --shapes are for a picture. Add -o FILE.svg.")
+    if args.out is not None:
+        layout.warm_up()
+
+    from onnxtool.draw.view import picture_format
+    from onnxtool.graph.faults import faults
+    from onnxtool.model import load
+
+    if args.out is not None:
+        picture_format(args.out)  # before any slow work
+    with progress.shown():
+        model = load(args.model)
+        problems = list(faults(model.graph))
+        if args.backend:
+            from onnxtool.diagnose.check import check
+
+            problems = list(dict.fromkeys(problems + check(model, args.backend).findings))
+        if args.out is not None:
+            model.save_picture(args.out, problems=problems, boxes=args.boxes, shapes=args.shapes)
+    if args.out is None:
+        print(model.text())
+    for message in list(dict.fromkeys(problem.message for problem in problems))[:20]:
+        print(f"problem: {printable(message)}", file=sys.stderr)
+    return 1 if problems else 0

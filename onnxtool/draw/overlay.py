@@ -1,0 +1,80 @@
+"""A number or a category for each node, turned into colours and short labels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from numbers import Integral
+from typing import Any, Literal
+
+from onnxtool.core.errors import InputError
+from onnxtool.draw import palette
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node
+
+Combine = Literal["max", "sum"]
+
+
+class Overlay:
+    """`values` is a Series or a dict, by node id or by node name. A closed group gets their `combine`."""
+
+    def __init__(self, graph: Graph, values: Any, title: str, combine: Combine = "max") -> None:
+        import pandas as pd
+
+        if combine not in ("max", "sum"):
+            raise InputError(f'`combine` is "max" or "sum", not {combine!r}.')
+        if not isinstance(values, pd.Series | Mapping):
+            raise InputError(f"Colour by a pandas Series or a dict, not by a {type(values).__name__}.")
+        series = pd.Series(values).dropna().infer_objects()
+        self.title = title or str(series.name or "")
+        self._combine = sum if combine == "sum" else max
+        self.numeric = pd.api.types.is_any_real_numeric_dtype(series)
+        self.tones: dict[str, str] = {}
+        if not self.numeric:
+            series = series.astype(str)
+            common = series.value_counts().index[: len(palette.CATEGORIES)]
+            self.tones = dict(zip(sorted(common), palette.CATEGORIES, strict=False))
+        named: dict[str, list[Node]] = {}
+        for node in graph.nodes if not pd.api.types.is_integer_dtype(series.index) else ():
+            named.setdefault(node.label, []).append(node)
+        self.values: dict[Node, Any] = {}
+        for key, value in zip(series.index.tolist(), series.tolist(), strict=True):
+            if isinstance(key, Integral | float) and key in range(len(graph.nodes)):
+                nodes = [graph.nodes[int(key)]]
+            elif not (nodes := named.get(key, [])):
+                raise InputError(f"{graph.name} has no node {key!r}. Index the values by node id or name.")
+            for node in nodes:
+                again = self.numeric and node in self.values
+                self.values[node] = self._combine([self.values[node], value]) if again else value
+
+    def of(self, nodes: Iterable[Node]) -> list[Any]:
+        return [self.values[node] for node in nodes if node in self.values]
+
+    def number(self, nodes: Iterable[Node]) -> float | None:
+        found = self.of(nodes)
+        return self._combine(found) if found else None
+
+
+class Scale:
+    """Maps the numbers of one picture onto 0 to 1, by their logarithms if they span a wide range."""
+
+    def __init__(self, numbers: Iterable[float]) -> None:
+        finite = [number for number in numbers if math.isfinite(number)]
+        self.low, self.high = min(finite, default=0), max(finite, default=0)
+        least = min((number for number in finite if number > 0), default=math.inf)
+        self.logarithmic = self.low >= 0 and self.high > least * 100
+        self._floor = least / 2 if self.logarithmic else min(self.low, 0)
+
+    def level(self, number: float) -> float:
+        if not math.isfinite(number) or number <= self._floor:
+            return float(number > self._floor)
+        if self.logarithmic:
+            return (math.log(number) - math.log(self._floor)) / (math.log(self.high) - math.log(self._floor))
+        return (number - self._floor) / (self.high - self._floor)
+
+
+def short_number(number: float) -> str:
+    for limit, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if limit * 0.9995 <= abs(number) < limit * 999.5:
+            return f"{number / limit:.3g} {prefix}"
+    return f"{number:.3g}"

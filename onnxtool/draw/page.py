@@ -1,0 +1,86 @@
+"""One HTML file that needs no network and no Python: pictures, tables and the node panel.
+
+A browser cannot lay out, so each group that is closed in one picture gets a picture of its own.
+"""
+
+from __future__ import annotations
+
+import copy
+import html
+import json
+from typing import TYPE_CHECKING, Any
+
+from onnxtool.core import progress
+from onnxtool.core.problems import problems_table
+from onnxtool.draw import facts, svg
+from onnxtool.draw.frontend import bundle
+from onnxtool.draw.picture import Picture
+from onnxtool.draw.rows import table_data
+from onnxtool.draw.scene import Scene
+from onnxtool.graph import tables
+from onnxtool.graph.faults import faults
+
+if TYPE_CHECKING:
+    from onnxtool.draw.view import View
+
+MAX_PICTURES = 120
+INNER_BOXES = 150
+MAX_DETAILED_NODES = 20_000
+
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+
+
+def page(view: View, title: str) -> str:
+    graph = view.graph
+    findings = list(dict.fromkeys([*faults(graph), *view.findings]))
+    pictures, places = _pictures(view)
+    nodes = [
+        facts.node_facts(graph, view.types, node, view.marks.get(node, ()))
+        for node in graph.nodes[:MAX_DETAILED_NODES]
+    ]
+    docs = {node["doc"]["title"]: node["doc"] for node in nodes if node["doc"]}
+    for node in nodes:
+        node["doc"] = node["doc"] and node["doc"]["title"]  # stored once, not once a node
+    problems = problems_table(findings)
+    data = {
+        "title": title,
+        "pictures": pictures,
+        "places": places,
+        "model": facts.model_facts(graph, view.types),
+        "nodes": nodes,
+        "docs": docs,
+        "tables": {
+            "Problems": table_data(problems[["node", "op", "cause", "name", "message"]], wrap="message"),
+            "Ops": table_data(tables.ops(graph)),
+            "Nodes": table_data(tables.nodes(graph)[["id", "op", "name", "outputs"]]),
+            "Weights": table_data(tables.weights(graph)[["name", "dtype", "shape", "bytes"]]),
+        },
+    }
+    stored = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # no name can end the script
+    return (
+        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f'<meta name="viewport" content="width=device-width"><title>{html.escape(title)}</title>'
+        f"<style>{bundle('page.css')}</style><body><noscript>{svg.render(view.picture())}</noscript>"
+        f'<script type="application/json" id="data">{stored}</script>'
+        f'<script type="module">{bundle("page.js")}</script></body></html>\n'
+    )
+
+
+def _pictures(view: View) -> tuple[dict[str, Any], dict[int, list[str]]]:
+    """The pictures by the key of their group, and for each node its picture and its box there."""
+    pictures: dict[str, Any] = {}
+    places: dict[int, list[str]] = {}
+    queue: list[tuple[str, str | None, Picture]] = [("", None, view.picture())]
+    for key, outer, picture in queue:
+        progress.report("drawing", len(pictures), len(queue))
+        label = view.folding.tree.label(picture.scene.folding.root) if key else view.graph.name
+        drawn = {"svg": svg.render(picture, standalone=False), "legend": picture.legend}
+        pictures[key] = drawn | {"label": label, "outer": outer}
+        places |= {node.id: [key, box.key] for node, box in picture.scene.box_of.items()}
+        for box in picture.cards:
+            if box.group and len(box.members) > 1 and len(queue) < MAX_PICTURES:
+                inner = copy.copy(view.folding)
+                inner.enter(box.group, INNER_BOXES)
+                queue.append((box.key, key, Picture(Scene(inner), view.types, view.marks, view.overlay)))
+    return pictures, places

@@ -1,0 +1,424 @@
+"""`explore`: the picture of a model beside what a backend thinks of it."""
+
+from __future__ import annotations
+
+import html
+import re
+import threading
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+import traitlets
+
+from onnxtool.backends import catalog
+from onnxtool.core import progress
+from onnxtool.core.display import html_card, html_table, printable
+from onnxtool.core.errors import InputError
+from onnxtool.core.files import PathLike
+from onnxtool.core.problems import Problem, problems_table
+from onnxtool.draw import layout
+from onnxtool.draw.cards import clip
+from onnxtool.draw.overlay import Combine
+from onnxtool.graph.faults import faults
+from onnxtool.model import Model, load
+from onnxtool.widgets import tabs
+from onnxtool.widgets.coloring import FAMILY, Coloring
+from onnxtool.widgets.graph_view import GraphView
+from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.node_panel import NodePanel
+from onnxtool.widgets.opener import Opener
+from onnxtool.widgets.panel import close_all, with_fallback
+from onnxtool.widgets.tabs import share, visible
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from onnxtool.core.result import Result
+
+_UNCHECKED = "Choose a backend and press Check to see which nodes it refuses."
+
+
+def explore(model: Any = None, backend: Any = None, *, height: int = 620) -> Explorer:
+    """Show a model, and check it on `backend` in the background. With no model, offer some to open."""
+    layout.warm_up()
+    with progress.shown():
+        model = None if model is None else load(model)
+    return Explorer(model, backend, height=height)
+
+
+class Explorer(w.VBox):
+    """`selected` is a node's id, `backend` a name or an object, `shapes` the sizes of symbolic dimensions.
+
+    `check`, `compile`, `compare` and `fix` do what their buttons do: they return at once, and `wait` gives
+    the result.
+    """
+
+    selected = traitlets.CInt(None, allow_none=True)
+    backend = traitlets.Any()
+    shapes = traitlets.Dict()
+
+    def __init__(self, model: Any = None, backend: Any = None, *, height: int = 620) -> None:
+        super().__init__()
+        self.graph, self.job = GraphView(), JobBar()
+        self.result: Result | None = None
+        self._lock = threading.RLock()
+        self._findings: list[Problem] = []
+        self._chores = JobBar()  # fills the tables, so that the first picture need not wait for pandas
+        self._awaited = self.job
+        self._steps: Any = None
+        self._opener: Opener | None = None
+        self._lay_out(height)
+        self._wire()
+        self.backend = backend or "onnxruntime"
+        self._wants_check = backend is not None
+        if model is None:
+            self._toggle_opener()
+        else:
+            self.show(model)
+
+    def _lay_out(self, height: int) -> None:
+        def button(text: str, tooltip: str, action: Callable[[], object], **look: str) -> w.Button:
+            made = w.Button(description=text, tooltip=tooltip, **look)
+            made.on_click(self.job.guard(lambda _: action()))
+            return made
+
+        self._title = w.HTML().add_class("ot-heading")
+        self._chooser = w.Dropdown(description="Backend", options=[(name, name) for name in catalog.names()])
+        self._verbs = [
+            button("Check", "Find every node that it refuses", self.check, button_style="primary"),
+            button("Compile", "Run its compiler, with a live log", self.compile),
+            button("Compare", "Run the model and check its numbers", self.compare),
+            button("Fix", "Rewrite the model until it works", self.fix),
+        ]
+        another = button("Open…", "Open another model", self._toggle_opener)
+        self._header = w.HBox([self._title, self._chooser, *self._verbs, another]).add_class("ot-toolbar")
+        self._problems, self._node, self._logs = tabs.ProblemsPage(), NodePanel(), tabs.LogPage()
+        self._lists = tabs.ListsPage(lambda op: setattr(self.graph, "search", f"op:{op}"))
+        self._pages: dict[str, Any] = {
+            "Problems": self._problems,
+            "Ops": self._lists,
+            "Node": self._node,
+            "Log": self._logs,
+            "Steps": tabs.Page(),
+        }
+        self._tabs = w.Tab(children=list(self._pages.values()), titles=list(self._pages))
+        self._coloring = Coloring(self.graph)
+        left = w.VBox([self.graph, self._coloring]).add_class("ot-left")
+        self._body = w.HBox([left, self._tabs], layout={"height": f"{int(height)}px"}).add_class("ot-split")
+        self._opening = w.VBox()
+        self.children = [self._header, self._opening, self.job, self._chores, self._body]
+        for name in ("ot-frame", "ot-explorer", "tex2jax_ignore", "mathjax_ignore"):
+            self.add_class(name)
+        for widget in (self._body, self._chooser, *self._verbs):
+            visible(widget, False)
+        self._title.value = "<b>Open a model</b>"
+
+    def _wire(self) -> None:
+        for part in (self.graph, self._problems, self._lists, self._node, self._logs):
+            share(self, part)
+        traitlets.link((self, "shapes"), (self._coloring, "shapes"))
+        self.graph.on_msg(self._on_graph_message)
+        self.graph.observe(lambda _: self._node.show(self.graph.view), "inferred")
+        self._chooser.observe(self.job.guard(self._on_chooser), "value")
+        self._tabs.observe(self.job.guard(self._on_tab), "selected_index")
+
+    @property
+    def model(self) -> Model:
+        """The model in the picture: after `fix`, the rewritten one."""
+        if self.graph.model is None:
+            raise InputError("No model is open. Choose one in the widget, or call `show(model)`.")
+        return self.graph.model
+
+    @property
+    def problems(self) -> pd.DataFrame:
+        """What the Problems tab lists: the faults of the file, and those of the last result."""
+        return problems_table(self._findings)
+
+    def show(self, model: Any) -> None:
+        """Show another model. If a backend was chosen, it is checked too."""
+        self._draw(load(model))
+        for widget in (self._body, self._chooser, *self._verbs):
+            visible(widget, True)
+        self._opening.children = []
+        if self.model.graph.format == "openvino" and not self._wants_check:
+            self.backend = "openvino"
+        if self._steps:
+            self._steps.reset(self.model, self.backend)
+        if self._wants_check:
+            self.check()
+        else:
+            self._turn_to("Node")
+
+    def check(self, backend: Any = None) -> None:
+        def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
+            from onnxtool.diagnose.check import check
+
+            return check(model, backend, shapes=shapes)
+
+        self._start("Checking", backend, work, page="Problems")
+
+    def compile(self, backend: Any = None, *, flags: Any = None, out: PathLike | None = None) -> None:
+        def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
+            from onnxtool.backends.compile import Launch
+
+            typed = self._logs.typed_flags() if flags is None else flags
+            launch = Launch(model, backend, out=out, flags=typed or (), shapes=shapes)
+            self._logs.text.link = launch.link
+            return launch.run()
+
+        def done(result: Any) -> None:
+            self._page("Build", tabs.BuildPage).show(result)
+            if len(result.placement):
+                self._coloring.add("placement", result.placement.set_index("node")["fate"], choose=False)
+            self._turn_to("Build" if result.ok else "Log")
+
+        self._start("Compiling", backend, work, done, page="Log")
+
+    def compare(self, backend: Any = None, **options: Any) -> None:
+        """`options` are those of `onnxtool.compare`."""
+
+        def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
+            from onnxtool.diagnose.compare import compare
+
+            return compare(model, backend, **{"shapes": shapes, **options})
+
+        def done(result: Any) -> None:
+            from onnxtool.widgets.errors import ErrorsView
+
+            self._page("Numbers", ErrorsView).show(result)
+            self._coloring.add("error", result.node_errors)
+            self._turn_to("Numbers" if result.ok else "Problems")
+
+        self._start("Comparing", backend, work, done, page="Problems")
+
+    def fix(self, backend: Any = None) -> None:
+        self.backend = backend or self.backend
+        self.job.reset()
+        self._turn_to("Steps")
+        self._awaited = self._stepper().job
+        self._stepper().fix_all()
+
+    def wait(self, timeout: float | None = None) -> Any:
+        """Wait for all background work, and return the last job's result. Raises what the job raised."""
+        result = self._awaited.wait(timeout)
+        self._chores.wait(timeout)
+        self._coloring.job.wait(timeout)
+        self.graph.wait(timeout)
+        return result
+
+    def cancel(self) -> None:
+        self._awaited.cancel()
+
+    def color(self, values: Any, *, title: str = "", combine: Combine = "max") -> None:
+        """Colour by a Series indexed by node id or name, by an entry of "Colour by", or with None by op."""
+        if values is None or isinstance(values, str):
+            if values not in (None, *self._coloring.choice.options):
+                raise InputError(f"Colour by a Series, or by: {', '.join(self._coloring.choice.options)}.")
+            self._coloring.choice.value = values or FAMILY
+        else:
+            self._coloring.add(title or str(getattr(values, "name", None) or "values"), values, combine)
+
+    def cut(self) -> Model:
+        """The neighbourhood, the search's matches or else the selected node, as a model of its own."""
+        return self.graph.cut()
+
+    def save(self, path: PathLike) -> Path:
+        """Write the picture as it is now to an `.svg`, `.png`, `.dot` or `.html` file."""
+        return self.graph.save(path)
+
+    def close(self) -> None:
+        for part in (*self.children, getattr(self, "_opener", None)):
+            close_all(part)
+        super().close()
+
+    def _draw(self, model: Model) -> None:
+        with self._lock:
+            self.job.reset()
+            self.selected = self.result = None
+            self.graph.show(model)
+            facts = model.title.removeprefix(model.name)
+            self._title.value = f"<b>{html.escape(clip(model.name, 80))}</b>{html.escape(facts)}"
+            self._findings = []
+            self._problems.show([], _UNCHECKED)
+            self._logs.text.clear()
+            self._node.show(self.graph.view)
+            self._coloring.reset()
+            for name in ("Build", "Numbers"):
+                close_all(self._pages.pop(name, None))
+            self._retitle()
+        self._chores.run(lambda: self._report(model, None), title="")
+
+    def _start(
+        self,
+        title: str,
+        backend: Any,
+        work: Callable[[Model, Any, dict[str, Any]], Result],
+        done: Callable[[Any], None] = lambda _: None,
+        *,
+        page: str,
+    ) -> None:
+        self.backend = backend or self.backend
+        model, backend, shapes = self.model, self.backend, dict(self.shapes)
+        self._awaited, self._wants_check, log = self.job, True, self._logs.text
+
+        def run() -> Result:
+            self._chores.join()
+            with self._lock:
+                self.result = None
+                self._report(model, [], empty=f"{title}…")
+            log.clear()
+            log.link = _link_by_name(model)
+            try:
+                return work(model, backend, shapes)
+            finally:
+                self._problems.table.empty = _UNCHECKED
+
+        def finish(result: Any) -> None:
+            with self._lock:
+                if model is not self.model:
+                    return
+                if text := getattr(result, "log", ""):
+                    log.replace(text)
+                self.result = result
+                self._report(model, result.findings, empty=f"✔ {result.headline}", notes=result.notes)
+                done(result)
+                guilty = [problem.node for problem in result.findings if problem.node is not None]
+                if guilty and self.selected not in guilty:
+                    self.graph.reveal(guilty)
+                    self.selected = guilty[0]
+
+        self._turn_to(page)
+        self.job.run(run, title=f"{title} on {_name(backend)}", done=finish, log=log.append)
+
+    def _report(
+        self, model: Model, findings: list[Problem] | None, *, empty: str = _UNCHECKED, notes: Any = ()
+    ) -> None:
+        """List and paint the file's own faults and `findings`. None keeps the findings that there are."""
+        own = list(faults(model.graph))
+        model.ops  # noqa: B018 (the slow import of pandas, before the lock is taken)
+        with self._lock:
+            if model is not self.model:
+                return
+            kept = self._findings if findings is None else findings
+            before, self._findings = self._findings, list(dict.fromkeys([*own, *kept]))
+            self._lists.show(model, self._findings)
+            if findings is not None or self._findings != before:
+                self._problems.show(self._findings, empty, notes)
+            if self._findings != before:
+                self.graph.mark(self._findings)
+                self._node.show(self.graph.view)
+                self._retitle()
+                if findings is None:
+                    self._turn_to("Problems")
+
+    def _page(self, name: str, make: Callable[[], Any]) -> Any:
+        if name not in self._pages:
+            self._pages[name] = make()
+            share(self, self._pages[name])
+            self._retitle()
+        return self._pages[name]
+
+    def _retitle(self) -> None:
+        number = f" {len(self._findings):,}" * bool(self._findings)
+        if (self._tabs.selected_index or 0) >= len(self._pages):
+            self._tabs.selected_index = 0
+        self._tabs.children = list(self._pages.values())
+        self._tabs.titles = [name + number * (name == "Problems") for name in self._pages]
+
+    def _turn_to(self, name: str) -> None:
+        self._tabs.selected_index = list(self._pages).index(name)
+
+    def _stepper(self) -> Any:
+        if self._steps is None:
+            from onnxtool.widgets.steps import Steps
+
+            self._steps = steps = Steps(self.model, self.backend)
+            self._pages["Steps"].children = [steps]
+            share(self, steps)
+            steps.observe(self.job.guard(self._follow_steps), ["model", "findings"])
+        return self._steps
+
+    def _follow_steps(self, change: dict[str, Any]) -> None:
+        model = self._steps.model
+        if model is not self.model:
+            self._draw(model)
+        if change["name"] == "findings":
+            self._report(model, list(self._steps.findings), empty="The Steps tab has found no problem left.")
+
+    def _on_tab(self, _change: object) -> None:
+        if self._tabs.selected_index == list(self._pages).index("Steps"):
+            self._stepper()
+
+    def _on_graph_message(self, _graph: GraphView, content: dict[str, Any], _buffers: object) -> None:
+        """A click on a box shows the node, unless the open page has something to say about it."""
+        if content.get("action") == "click":
+            page = self._tabs.children[self._tabs.selected_index or 0]
+            innocent = all(problem.node != content["node"] for problem in self._findings)
+            if (page is self._problems and innocent) or (page is self._lists and page.choice.value == "Ops"):
+                self._turn_to("Node")
+
+    def _on_chooser(self, change: dict[str, Any]) -> None:
+        if change["new"] is not None and change["new"] != self.backend:
+            self.check(change["new"])
+
+    @traitlets.validate("selected")
+    def _check_selected(self, proposal: dict[str, Any]) -> int | None:
+        return self.graph.checked_id(proposal["value"])
+
+    @traitlets.observe("backend")
+    def _follow_backend(self, _change: object) -> None:
+        backend, options = self.backend, list(self._chooser.options)
+        if all(backend != value for _, value in options):
+            with self._chooser.hold_trait_notifications():
+                self._chooser.options = [*options, (_name(backend), backend)]
+                self._chooser.value = backend
+        self._chooser.value = backend
+        self._logs.offer_targets(backend)
+        if self._steps:
+            self._steps.reset(self.model, backend)
+
+    def _toggle_opener(self) -> None:
+        def chosen(source: Any) -> None:
+            self._chores.run(lambda: load(source), title="Opening", done=self.show)
+
+        self._opener = self._opener or Opener(chosen)
+        self._opening.children = [] if self._opening.children and self.graph.model else [self._opener]
+
+    def _repr_mimebundle_(self, **_: Any) -> Any:
+        if self.graph.model is None:
+            return with_fallback(self, "<Explorer>", html_card("Run this cell to open a model."))
+        # Not `model.ops`: the first picture would have to wait for pandas.
+        ops = Counter(node.op for node in self.model.graph.nodes).most_common(20)
+        cells = "".join(f"<tr><td>{html.escape(op)}</td><td>{number:,}</td></tr>" for op, number in ops)
+        table = f"<table><thead><tr><th>op</th><th>count</th></tr></thead><tbody>{cells}</tbody></table>"
+        if self._findings:
+            table = html_table(self.problems[["op", "name", "cause", "message"]]) + table
+        headline = self.model.title if self.result is None else self.result.headline
+        card = html_card(headline, self.graph.still_html(), table, ok=getattr(self.result, "ok", None))
+        return with_fallback(self, f"<Explorer {printable(headline)}>", card)
+
+    def __repr__(self) -> str:
+        return f"<Explorer {printable(self.graph.model.title) if self.graph.model else 'with no model'}>"
+
+
+def _name(backend: Any) -> str:
+    if isinstance(backend, list | tuple):
+        return ", ".join(map(_name, backend))
+    return clip(str(getattr(backend, "name", backend)), 40)
+
+
+def _link_by_name(model: Model) -> Callable[[str], int | None]:
+    """Links a line to the first node that it names."""
+    nodes = model.graph.nodes
+    named = {
+        name: n.id for n in reversed(nodes) for name in (n.output, n.name) if name and not name.isalpha()
+    }
+
+    def link(line: str) -> int | None:
+        words = (word.rstrip(".:") for word in re.findall(r"[^\s'\"(),<>]+", line[:4000]))
+        return next((named[word] for word in words if word in named and not word.isdecimal()), None)
+
+    return link

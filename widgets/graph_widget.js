@@ -1,0 +1,4 @@
+import { panel } from "./dom.js";
+import { buildGraph } from "./graph.js";
+
+export default panel("graph", buildGraph);

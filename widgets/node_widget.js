@@ -1,0 +1,4 @@
+import { panel } from "./dom.js";
+import { buildNode } from "./node.js";
+
+export default panel("node", buildNode);
