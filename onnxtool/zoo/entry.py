@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from onnxtool.core import cleanup, files
 from onnxtool.graph import walk, wire
 from onnxtool.graph.graph import Graph
+from onnxtool.graph.read import read
 from onnxtool.graph.source import ForbiddenLocation, check_location
 from onnxtool.graph.weights import ZEROS, location
 from onnxtool.model import Model, load
@@ -88,6 +89,11 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def remote(address: str) -> Model:
+    """A model's structure. Should its weights be needed after all, they stay out of the hub's cache."""
+    return Model(read(address, cache=False))
+
+
 class Url(Entry):
     def load(self, folder: Path, *, weights: bool) -> Model:
-        return load(self.address)
+        return remote(self.address)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import glob
-import itertools
 import os
 import re
 from collections import Counter
@@ -66,24 +65,27 @@ def _files(path: str, exclude: Path | None, *, must_exist: bool) -> tuple[str, l
     """The folder that names are relative to, and the models."""
     if os.path.isdir(path):
         return path, sorted(_walk(path, exclude))
-    if _MAGIC.search(path) and not os.path.lexists(path):
-        # A folder that exists is meant as it is spelt, brackets and all.
-        pieces = Path(path).parts
-        depth = sum(1 for _ in itertools.takewhile(os.path.isdir, itertools.accumulate(pieces, os.path.join)))
-        root = os.path.join(*pieces[:depth])
-        matches = [
-            os.path.join(root, m) for m in glob.glob("/".join(pieces[depth:]), root_dir=root, recursive=True)
-        ]
-        models = {m for m in matches if not os.path.isdir(m) and _is_model(m)}
-        models.update(file for m in matches if os.path.isdir(m) for file in _walk(m, exclude))
-        if exclude and not Path(root).is_relative_to(exclude):
-            models = {model for model in models if not Path(model).is_relative_to(exclude)}
-        return root, sorted(models or filter(os.path.isfile, matches))  # `*.pb` means what it says
-    folder, name = os.path.split(path)
-    if must_exist and not os.path.lexists(path):
-        near = did_you_mean(name, os.listdir(folder)) if os.path.isdir(folder) else ""
+    # What exists is meant as it is spelt, brackets and all. Only the rest can be a pattern.
+    root = str(next(folder for folder in Path(path).parents if os.path.isdir(folder)))
+    rest = path.removeprefix(root).lstrip(os.sep)
+    if _MAGIC.search(rest) and not os.path.lexists(path):
+        if models := _matching(root, rest, exclude):
+            return root, models
+    elif must_exist and not os.path.lexists(path):
+        near = did_you_mean(Path(rest).parts[0], (other.name for other in Path(root).glob("*")))
         raise InputError(f"There is no folder or file {path}.{near or ' Check the path.'}")
-    return folder, [path]
+    # In a list, what is missing becomes a row that says so.
+    return root, [path] if os.path.lexists(path) or not must_exist else []
+
+
+def _matching(root: str, pattern: str, exclude: Path | None) -> list[str]:
+    matches = [os.path.join(root, match) for match in glob.glob(pattern, root_dir=root, recursive=True)]
+    models = {match for match in matches if not os.path.isdir(match) and _is_model(match)}
+    if "**" not in pattern:
+        models.update(file for match in filter(os.path.isdir, matches) for file in _walk(match, exclude))
+    if exclude and not Path(root).is_relative_to(exclude):
+        models = {model for model in models if not Path(model).is_relative_to(exclude)}
+    return sorted(models or filter(os.path.isfile, matches))  # `*.pb` means what it says
 
 
 def _walk(top: str, exclude: Path | None) -> Iterator[str]:

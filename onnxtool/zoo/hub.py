@@ -13,8 +13,8 @@ from typing import Any
 
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import Cancelled, InputError, ModelError
-from onnxtool.model import Model, load
-from onnxtool.zoo.entry import SUFFIXES, Entry
+from onnxtool.model import Model
+from onnxtool.zoo.entry import SUFFIXES, Entry, remote
 
 SCHEME = "hf://"
 
@@ -47,7 +47,7 @@ class HubFile(Entry):
     def load(self, folder: Path, *, weights: bool) -> Model:
         if weights:
             return self.assemble(folder, self._fetch)
-        return load(f"{SCHEME}{self.repository}@{self.commit}/{self.file}")
+        return remote(f"{SCHEME}{self.repository}@{self.commit}/{self.file}")
 
     def _fetch(self, part: str, target: Path) -> None:
         from huggingface_hub import get_token

@@ -11,7 +11,7 @@ from onnxtool.core.errors import ModelError
 from onnxtool.graph.source import FileSource
 from onnxtool.model import Model, load
 from onnxtool.zoo import lfs
-from onnxtool.zoo.entry import Entry, parts, sha256
+from onnxtool.zoo.entry import Entry, parts, remote, sha256
 
 
 class File(Entry):
@@ -44,7 +44,7 @@ class File(Entry):
         if pointer := lfs.pointer(main):
             if not weights and (link := pointer.link()):
                 with contextlib.suppress(ModelError):  # git-lfs may succeed where a plain request does not
-                    return load(link)
+                    return remote(link)
         else:
             model = load(main)
             if not (weights and any(lfs.pointer(main.parent / p) for p in parts(model.graph, self.name))):
