@@ -35,7 +35,9 @@ class ToText(Converter):
         if not outcome.ok:
             message = f"onnx cannot print the model: {outcome.message.strip()}"
             raise ConversionError([Problem(stage="convert", cause="invalid", message=message)])
-        text, parses = outcome.value
+        text, lines, parses = outcome.value
+        for node, line in zip(job.model.graph.nodes, lines, strict=True):
+            job.record(node, line, handler="printer")
         job.path.write_text(text, encoding="utf-8")
         job.text = text
         if not parses:
@@ -44,10 +46,13 @@ class ToText(Converter):
             )
 
 
-def _text(graph: Graph) -> tuple[str, bool]:
-    text = onnx.printer.to_text(graph.weights.filled(graph.proto)) + "\n"
+def _text(graph: Graph) -> tuple[str, list[str], bool]:
+    """The text, the first line of each node, and whether it can be parsed."""
+    whole = graph.derive(graph.weights.filled(graph.proto))
+    text = onnx.printer.to_text(whole.proto) + "\n"
+    lines = [onnx.printer.to_text(node.proto).strip().partition("\n")[0] for node in whole.nodes]
     try:
         onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, ValueError, RuntimeError, IndexError):
-        return text, False
-    return text, True
+        return text, lines, False
+    return text, lines, True

@@ -10,13 +10,16 @@ from typing import TYPE_CHECKING, Any
 from onnxtool.converters.job import Job
 from onnxtool.core.display import count
 from onnxtool.core.result import Result
+from onnxtool.draw.cards import clip
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:
     import pandas as pd
 
 MODEL_FORMATS = ("onnx", "openvino")
+_STATUSES = ("missing", "failed", "mapped", "waiting", "skipped", "unused")
 _SHOWN_LINES = 400
+_SHOWN_WIDTH = 300
 
 
 class ConvertResult(Result):
@@ -67,6 +70,33 @@ class ConvertResult(Result):
 
         return pd.DataFrame(self._counts(), columns=["op", "handler", "count"])
 
+    @cached_property
+    def coverage(self) -> pd.DataFrame:
+        """The handler table against this model: `missing` and `failed` first, `unused` last."""
+        import pandas as pd
+
+        counts = Counter((node.op, *self.status(node.id)) for node in self.source.graph.nodes)
+        used = {(op, handler) for op, handler, _ in counts}
+        for entry in self.job.converter.handlers or ():
+            if (entry.op, entry.name) not in used:
+                counts[entry.op, entry.name, "unused"] = 0
+        rows = [(op, number, handler, status) for (op, handler, status), number in counts.items()]
+        rows.sort(key=lambda row: (_STATUSES.index(row[3]), -row[1], row[0]))
+        return pd.DataFrame(rows, columns=["op", "nodes", "handler", "status"])
+
+    def status(self, node: int) -> tuple[str, str]:
+        """The name of a node's handler, if it has one, and how far the node got."""
+        mapped = self.job.mapped.get(node)
+        entry = None if mapped else self.job.converter.handler(self.job, self.source.graph.nodes[node])
+        name = mapped.handler if mapped else entry.name if entry else ""
+        if node in self._causes:
+            return name, "missing" if not name and self._causes[node] in ("op", "opset") else "failed"
+        return name, "mapped" if mapped else "skipped" if self.ok else "waiting"
+
+    @cached_property
+    def _causes(self) -> dict[int | None, str]:
+        return {problem.node: problem.cause for problem in self.findings}
+
     def _counts(self) -> list[tuple[str, str, int]]:
         nodes = self.source.graph.nodes
         counts = Counter((nodes[number].op, mapped.handler) for number, mapped in self.job.mapped.items())
@@ -91,6 +121,6 @@ class ConvertResult(Result):
     def _texts(self) -> dict[str, str]:
         if not self.text:
             return dict(zip(["Details"], super()._texts().values(), strict=False))
-        lines = self.text.splitlines()
+        lines = [clip(line, _SHOWN_WIDTH) for line in self.text.splitlines()]
         more = [f"… and {len(lines) - _SHOWN_LINES:,} more lines in `.text`"] if lines[_SHOWN_LINES:] else []
         return {"The converted text": "\n".join(lines[:_SHOWN_LINES] + more)}

@@ -12,13 +12,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from onnxtool.backends import openvino_nodes
 from onnxtool.backends.openvino import core
+from onnxtool.backends.openvino_nodes import Origin
 from onnxtool.converters import openvino_read
 from onnxtool.converters.base import Converter
 from onnxtool.converters.job import ConversionError, Job, explain
 from onnxtool.converters.openvino_python import live, verify
 from onnxtool.converters.openvino_python.handlers import handlers, node_factory, typed_call
-from onnxtool.converters.openvino_read import Origin
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.registry import Entry, Registry
 from onnxtool.graph.graph import Graph
@@ -43,7 +44,7 @@ class OpenVinoPython(Converter):
         return job.model.graph.nodes if job.model.graph.format == "openvino" else []
 
     def key(self, job: Job, node: Node) -> tuple[str, str, int | None]:
-        return openvino_read.handler_key(node.op, node.domain)
+        return openvino_nodes.handler_key(node.op, node.domain)
 
     def handler(self, job: Job, node: Node) -> Entry | None:
         op, domain, _ = self.key(job, node)
@@ -62,7 +63,7 @@ class OpenVinoPython(Converter):
         graph = job.model.graph
         extras = job.model.extras if isinstance(job.model, live.Snapshot) else None
         report = openvino_read.call(_work, graph, extras, job.path, self.handlers, doing="rebuild the model")
-        nodes = openvino_read.locate(graph, report.origins)
+        nodes = openvino_nodes.locate(graph, report.origins)
         if report.failures:
             raise ConversionError(
                 openvino_read.problem(report.origins[place], nodes[place], *said)
@@ -119,7 +120,7 @@ def generate(model: Any, path: Path, registry: Registry, title: str) -> Report:
 
     statements = script.write(model, path, registry, title)
     report = Report(
-        openvino_read.origins([s.node for s in statements]), [(s.handler, s.text) for s in statements]
+        openvino_nodes.origins([s.node for s in statements]), [(s.handler, s.text) for s in statements]
     )
     errors = {place: s.error for place, s in enumerate(statements) if s.error}
     if not errors:

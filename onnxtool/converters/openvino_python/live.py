@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from onnxtool.converters import openvino_read
+from onnxtool.backends import openvino_nodes
 from onnxtool.converters.openvino_python.spelling import literal
 from onnxtool.model import Model, load
 
@@ -31,7 +31,7 @@ class Extras:
         """Note the extras, and give each node a name by which it is found again."""
         self._info = _plain(model.get_rt_info())
         self._nodes: dict[str, _Extra] = {}
-        for node in openvino_read.walk(model):
+        for node in openvino_nodes.walk(model):
             unique = name = node.get_friendly_name()
             while not unique or unique in self._nodes:
                 unique += f"#{len(self._nodes)}"
@@ -41,7 +41,7 @@ class Extras:
     def restore(self, model: Any) -> None:
         for key, value in self._info.items():
             model.set_rt_info(value, key)
-        for node in openvino_read.walk(model):
+        for node in openvino_nodes.walk(model):
             if extra := self._nodes.get(node.get_friendly_name()):
                 node.set_friendly_name(extra.name)
                 for place, info in zip(_places(node), extra.info, strict=False):

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
+from onnxtool.backends.openvino_nodes import origin
 from onnxtool.converters.names import Names
 from onnxtool.converters.openvino_python import calls, handlers, prelude, rt_info
 from onnxtool.converters.openvino_python.spelling import Code, call, literal, snake, stem
-from onnxtool.converters.openvino_read import origin
 from onnxtool.core.registry import Registry
 
 _HELPERS = {name: item for name, item in vars(prelude).items() if inspect.isfunction(item)}

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from onnxtool.backends.openvino_nodes import bodies, origin
 from onnxtool.converters.openvino_python import handlers, rt_info
 from onnxtool.converters.openvino_python.spelling import literal
-from onnxtool.converters.openvino_read import bodies, origin
 
 
 def differences(original: Any, rebuilt: Any) -> Iterator[str]:
