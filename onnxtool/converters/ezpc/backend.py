@@ -34,6 +34,9 @@ class EzpcBackend(Backend):
         self._converter = EzpcConverter()
         self._converter.handlers = EzpcConverter.handlers  # on the object, users' handlers reach the worker
 
+    def identity(self) -> str:
+        return f"{self._converter.identity()} {self.scale} {self.bitlength}"
+
     def predict(self, graph: Graph) -> list[Problem]:
         return self._converter.predict(graph, scale=self.scale, bitlength=self.bitlength)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 from collections.abc import Iterator
 from typing import Any
@@ -122,14 +123,11 @@ class Frontend:
             self._problems += error.findings
             self._error = self._error or error.__cause__
         for value in node.writes:
-            self._values[value] = Lost.CONSTANT if constant else self._stand_in(value)
+            self._values[value] = Lost.CONSTANT if constant else Lost.SECRET
+            if value.consumers and not constant and not any(x is Lost.SECRET for x in reads):
+                with contextlib.suppress(Unsupported):  # with its type inferred, it passes for an input
+                    self._values[value] = self._input(self.graph.types.get(value))
         return None
-
-    def _stand_in(self, value: Value) -> Tensor | Lost:
-        try:
-            return self._input(self.graph.types.get(value))
-        except Unsupported:
-            return Lost.SECRET
 
     def _translate(self, node: Node) -> None:
         inputs = [self._get(value) if value else None for value in node.inputs]

@@ -40,7 +40,7 @@ class Machine:
     def run(self, program: ir.Program) -> list[Array]:
         """What each `output` statement prints."""
         printed = []
-        for done, (step, self.node) in enumerate(program.steps):  # noqa: B020
+        for done, (step, self.node) in enumerate(program.steps):
             progress.report("Running in fixed point", done, len(program.steps))
             match step:
                 case ir.Input(buffer):

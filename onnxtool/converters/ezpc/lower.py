@@ -1,7 +1,8 @@
 """From the typed AST to the fixed-point IR.
 
 A real number is held at the scale s, or at 2s after a product. Truncation is lazy: a product stays at 2s
-until something needs it at s, so that a bias, a pool or a Relu's own shift comes first. Integers have scale 0.
+until something needs it at s, so that a bias, a pool or a Relu's own shift comes first.
+Integers have scale 0.
 """
 
 from __future__ import annotations
@@ -63,6 +64,8 @@ class _Lowering:
             buffers[name] = self.storage.arranged(
                 view, view.layout if axes == sorted(axes) else in_order(view.shape)
             )
+        held = {buffer: None for view in views.values() for buffer in view.store.buffers.values()}
+        self.storage.free(*(buffer for buffer in held if buffer not in buffers.values()))  # other layouts
         self.storage.call("EndComputation")
         for port in ports:
             if port.variable:

@@ -152,13 +152,16 @@ def average_pool(
     b: Builder, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **settings: Any
 ) -> Tensor:
     axes = _axes(x, kernel_shape, **settings)
+    if count_include_pad and any(axis.overhang for axis in axes):
+        raise Unsupported(
+            "With ceil_mode and count_include_pad, ONNX Runtime and onnx's reference divide its last window "
+            "by different counts. Turn one of them off."
+        )
     pooled = _pool(b, "avgpool", x, axes)
-    counts = [
-        (axis.cells() < axis.size + axis.after).sum(1) if count_include_pad else _cells_inside(axis)
-        for axis in axes
-    ]
-    # The library divides by the whole kernel, whatever part of it counts.
-    factor = math.prod(kernel_shape) / functools.reduce(np.multiply.outer, counts)
+    if count_include_pad:
+        return pooled
+    # The library divides by the whole kernel, whatever part of it is padding.
+    factor = math.prod(kernel_shape) / functools.reduce(np.multiply.outer, map(_cells_inside, axes))
     return pooled if (factor == 1).all() else b.mul(pooled, factor.astype(np.float32))
 
 

@@ -35,7 +35,7 @@ def check_ring(scale: Any, bitlength: Any) -> None:
     most = largest_scale(int(bitlength))
     if isinstance(scale, bool) or not isinstance(scale, Integral) or not 1 <= int(scale) <= most:
         raise InputError(
-            f"`scale` is the number of bits after the point: 1 to {most} with {bitlength} bits, not {scale!r}."
+            f"`scale` counts the bits after the point: 1 to {most} with {bitlength} bits, not {scale!r}."
         )
 
 
@@ -82,7 +82,7 @@ class Compilation:
             case "ezpc":
                 return list(emit.ezpc(self.program, self.front.graph.nodes))
         raise InputError(
-            f"There is no stage {stage!r}.{did_you_mean(str(stage), STAGES)} Choose from: {', '.join(STAGES)}."
+            f"There is no stage {stage!r}.{did_you_mean(str(stage), STAGES)} There are: {', '.join(STAGES)}."
         )
 
     def _overflowing_weights(self) -> Iterator[Problem]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import pkgutil
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,7 @@ import numpy as np
 from onnxtool.converters.ezpc.codec import weights_text
 from onnxtool.converters.ezpc.costs import costs
 from onnxtool.converters.ezpc.interpret import Overflow
-from onnxtool.converters.ezpc.pipeline import STAGES, Compilation, largest_scale
+from onnxtool.converters.ezpc.pipeline import STAGES, Compilation, check_ring, largest_scale
 from onnxtool.converters.ezpc.seedot import Array
 from onnxtool.converters.job import ConversionError, Job
 from onnxtool.converters.result import ConvertResult
@@ -104,7 +104,7 @@ class EzpcResult(ConvertResult):
             or any(shapes.get(name) != np.shape(value) for name, value in expected.items())
         ):
             raise InputError(f"`expected` is a dict of outputs by name, with these shapes: {shapes}.")
-        compiled.varied(scale=1).codec.integers(inputs)  # so that bad inputs are not taken for an overflow
+        replace(compiled.codec, scale=1).integers(inputs)  # so that bad inputs are not taken for an overflow
         chosen = list(range(1, largest_scale(compiled.program.bitlength) + 1) if scales is None else scales)
         rows = []
         with progress.shown():
@@ -131,13 +131,15 @@ class EzpcResult(ConvertResult):
 def _measure(
     compiled: Compilation, scale: int, inputs: Any, expected: Mapping[str, Any]
 ) -> tuple[float, int, int | None]:
-    bitlength = compiled.program.bitlength
+    check_ring(scale, bitlength := compiled.program.bitlength)
     try:
         compiled = compiled.varied(scale=scale)
         machine = compiled.cleartext(inputs)
         outputs = compiled.codec.results(machine.run(), raw=False)
     except ConversionError as error:
         return math.nan, -1, error.findings[0].node
+    except InputError:  # the inputs were found sound, so they are too large for this scale
+        return math.nan, -1, None
     except Overflow as error:
         return math.nan, bitlength - error.bits, error.node
     gaps = [
