@@ -80,6 +80,8 @@ class CompareResult(Result):
             return f"{start} runs on {target}, but its numbers could not be checked"
         error = worst(self.scene.ends.values()).error
         part = " where it could be checked" if _unreferenced(self.scene) else ""
+        if disputed := len(self.scene.panel.pinned):
+            part += f", though the references disagree on {count(disputed, 'node')}"
         return f"{start} matches on {target}{part}" + (f" (off by {percent(error)})" if error else "")
 
     @cached_property

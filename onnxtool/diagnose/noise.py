@@ -92,8 +92,20 @@ def amplifiers(
 ) -> tuple[list[Amplifier], list[Value]]:
     """Where the errors of `ends` jump to about their final size; and the ends that nothing explains.
 
-    An earlier jump that leaves the error small is harmless: every model has those.
+    An earlier jump that leaves the error small is harmless: every model has those. So a jump to a tenth
+    of the final size counts only if none goes most of the way.
     """
+    found, unexplained = _jumps(excerpts, gaps, ends, wrong, 1 / 3)
+    return _jumps(excerpts, gaps, ends, wrong, 1 / JUMP) if unexplained else (found, unexplained)
+
+
+def _jumps(
+    excerpts: Excerpts,
+    gaps: Mapping[Value, Difference],
+    ends: Collection[Value],
+    wrong: Collection[Node],
+    share: float,
+) -> tuple[list[Amplifier], list[Value]]:
     final = {value: min(gaps[value].error, 1.0) for value in ends}
     for node in reversed(excerpts.nodes):
         reach = max((final.get(value, 0.0) for value in node.writes), default=0.0)
@@ -110,7 +122,7 @@ def amplifiers(
             continue
         noisy = {value: gaps[value].error for value in node.reads if value in gaps and gaps[value].error}
         before = max(noisy.values(), default=0.0)
-        large = [v for v in off if v in final and gaps[v].error >= max(final[v] / JUMP, before * JUMP)]
+        large = [v for v in off if v in final and gaps[v].error >= max(final[v] * share, before * JUMP)]
         if large and noisy:
             explained.update(off)
             if first := next((a for a in found if noisy.keys() <= set(a.node.reads)), None):

@@ -39,7 +39,7 @@ class ErrorPlot(Panel):
 
 
 class ErrorsView(ipywidgets.VBox):
-    """Shows the `result` of `compare`. `selected` is a node's id, and `tensor` the name of the one in view."""
+    """Shows a `result` of `compare`. `selected` is a node's id; `tensor` names the tensor in view."""
 
     selected = traitlets.CInt(None, allow_none=True)
     tensor = traitlets.Unicode(None, allow_none=True)

@@ -1,0 +1,93 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from onnx import numpy_helper
+
+import onnxtool as ot
+from onnxtool.diagnose.inputs import make_inputs
+from onnxtool.diagnose.reference import run_reference
+from tests.support import parse
+
+TEXT = ot.load(
+    parse("""g (int64[batch, length] ids, int64[batch, length] attention_mask, float[batch, length] x)
+        => (float[batch, length] y) <float[3] table = {1, 2, 3}> {
+        narrow = Cast<to = 6>(ids)
+        found = Gather(table, narrow)
+        logs = Log(x)
+        y = Add(found, logs)
+    }""")
+).graph
+
+
+def test_made_up_inputs_suit_what_reads_them():
+    feeds = make_inputs(TEXT, shapes={"length": 200})
+    assert set(feeds["ids"].flat) == {0, 1, 2}
+    assert feeds["attention_mask"].all() and feeds["x"].shape == (1, 200)
+    assert np.isfinite(run_reference(TEXT, feeds).outputs["y"]).all()
+
+
+def test_the_seed_decides():
+    first, again, other = (make_inputs(TEXT, seed=seed)["x"] for seed in (1, 1, 2))
+    assert (first == again).all() and (first != other).any()
+
+
+def test_what_is_left_out_gets_the_sizes_of_what_is_given():
+    feeds = make_inputs(TEXT, {"x": [[1, 2, 3], [4, 5, 6]]})
+    assert list(feeds) == ["ids", "attention_mask", "x"]
+    assert (feeds["ids"].shape, feeds["x"].dtype) == ((2, 3), np.float32)
+
+
+def test_sizes_for_images_and_sums():
+    graph = ot.load(
+        parse(
+            'g (float[n,3,h,w] x, float[n,past] a, float[n,"past + 1"] b) => (float[n,3,h,w] y) { y = Relu(x) }'
+        )
+    ).graph
+    assert [x.shape for x in make_inputs(graph).values()] == [(1, 3, 64, 64), (1, 8), (1, 9)]
+
+
+def test_files_give_the_same_as_a_dict(tmp_path):
+    feeds = make_inputs(TEXT, seed=5)
+    np.savez(tmp_path / "named.npz", **feeds)
+    np.savez_compressed(tmp_path / "unnamed.npz", *feeds.values())
+    (tmp_path / "test_data_set_0").mkdir()
+    for position, array in enumerate(feeds.values()):
+        data = numpy_helper.from_array(array).SerializeToString()
+        (tmp_path / "test_data_set_0" / f"input_{position}.pb").write_bytes(data)
+    for source in ("named.npz", "unnamed.npz", "test_data_set_0", "."):
+        np.testing.assert_equal(make_inputs(TEXT, tmp_path / source), feeds)
+
+
+def test_bfloat16_survives_an_npz_file(tmp_path):
+    graph = ot.load(parse("g (bfloat16[2] x) => (bfloat16[2] y) { y = Identity(x) }")).graph
+    np.savez(tmp_path / "x.npz", x=np.array([1.5, -2], ml_dtypes.bfloat16))
+    assert make_inputs(graph, tmp_path / "x.npz")["x"].tolist() == [1.5, -2]
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"idz": [[0]]}, "Did you mean 'ids'"),
+        ({"ids": [0]}, "has shape 1"),
+        ({"ids": [[0.5]]}, "do not fit int64"),
+        ({"x": [["a"]]}, "not an array of real numbers"),
+        ({"x": [[1], [1, 2]]}, "cannot become"),
+        (np.zeros(3), "by name"),
+        ("nowhere.npz", "Cannot read inputs"),
+        (__file__, "not an .npz"),
+    ],
+)
+def test_bad_inputs_are_named(given, message):
+    with pytest.raises(ot.InputError, match=message):
+        make_inputs(TEXT, given)
+
+
+def test_pickles_are_not_loaded(tmp_path):
+    np.savez(tmp_path / "x.npz", x=np.array([{}], object))
+    with pytest.raises(ot.InputError, match="plain arrays"):
+        make_inputs(TEXT, tmp_path / "x.npz")
+
+
+def test_a_huge_input_is_not_made_up():
+    with pytest.raises(ot.InputError, match="Cannot make up"):
+        make_inputs(TEXT, shapes={"length": 10**12})
