@@ -33,6 +33,8 @@ class Backend:
     formats: ClassVar[tuple[str, ...]] = ("onnx",)
     # Patterns in the backend's messages and the cause that each points to, for when no experiment tells.
     causes: ClassVar[tuple[tuple[str, Cause], ...]] = ()
+    # It takes a tensor whose rank the model does not state for a scalar, so that healthy nodes fail on it.
+    needs_ranks: ClassVar[bool] = False
     flags: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what to tell the user beside each verdict
 

@@ -15,6 +15,7 @@ from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.types import static_shape
 
 Flags = str | Sequence[str | os.PathLike[str]]
 
@@ -71,6 +72,15 @@ class Build(Transcript):
     def link(self) -> Callable[[str], Node | None]:
         """The node that a line is about. A backend that knows better assigns its own function."""
         return Linker(self.graph)
+
+    def announce_own(self, backend: str, out: Path, flags: Sequence[str]) -> None:
+        """A library has no command line, so the command that repeats this build is onnxtool's."""
+        sizes = [] if self.graph.format == "onnx" or self.graph.verbatim else self.graph.inputs
+        shapes = [
+            f"--shape={v.name}={'x'.join(map(str, s))}" for v in sizes if (s := static_shape(v.declared))
+        ]
+        rest = ["--", *flags] if flags else []
+        self.announce(["onnxtool", "compile", self.model, "-b", backend, "-o", out, *shapes, *rest])
 
     def linked(self, lines: Iterable[str]) -> list[Node]:
         return list(dict.fromkeys(filter(None, map(self.link, lines))))

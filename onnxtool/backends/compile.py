@@ -178,7 +178,7 @@ class CompileResult(Result):
         self.files = made
         self.seconds = seconds
         self.link = launch.link
-        self._places = build.places
+        self._graph, self._places = build.graph, build.places
         self._ir = next((path for path in made if path.name == build.ir), None)
         target = f"{self.backend} {self.version}".strip()
         verdict = _VERDICTS[outcome.status].format(target=target, seconds=seconds, message=outcome.message)
@@ -187,7 +187,7 @@ class CompileResult(Result):
     @cached_property
     def placement(self) -> pd.DataFrame:
         """A row per node with its fate, kernel and device. Empty if the backend does not tell."""
-        return placement_table(self.model.graph, self._places)
+        return placement_table(self._graph, self._places)
 
     @cached_property
     def ir(self) -> str:

@@ -43,6 +43,7 @@ _OPERATION = re.compile(r'\s*(%\S+ = )?(torch\.operator "|(func\.)?call @)')
 
 class Iree(Program):
     name = "iree"
+    needs_ranks = True
     causes = (
         (r"failed to legalize operation 'onnx\.|No Op registered", "op"),
         (r"(?i)element type|\bdtype\b|must be .* but got", "dtype"),
@@ -70,12 +71,16 @@ class Iree(Program):
         if not imported.ok:
             return imported
         by_name, nodes = build.link, build.graph.nodes
+        by_line, by_text = imported.value
 
         def link(line: str) -> Node | None:
             if position := _POSITION.search(line, 0, MAX_LINE):
-                number = imported.value.get(int(position[1]))
-                return None if number is None else nodes[number]
-            return None if line.startswith(("$ ", " ")) else by_name(line)
+                number = by_line.get(int(position[1]))
+            elif line.startswith(" "):  # a line of the IR, perhaps quoted under a diagnostic
+                number = by_text.get(_start(line))
+            else:
+                return by_name(line)
+            return None if number is None else nodes[number]
 
         build.link, build.ir = link, source.name
         given = {flag.partition("=")[0] for flag in flags}
@@ -136,8 +141,8 @@ def _find_compiler() -> str:
     return os.path.normpath(find_tool("iree-compile"))
 
 
-def _import(graph: Graph, path: Path, opset: str) -> dict[int, int]:
-    """Do as `iree-import-onnx` does, and return the id of the node on each line of the MLIR."""
+def _import(graph: Graph, path: Path, opset: str) -> tuple[dict[int, int], dict[str, int | None]]:
+    """Do as `iree-import-onnx` does, and return the id of the node on each line, by its number and its start."""
     from iree.compiler import ir
     from iree.compiler.extras import onnx_importer
 
@@ -170,8 +175,18 @@ def _import(graph: Graph, path: Path, opset: str) -> dict[int, int]:
 
     places = [re.fullmatch(r'loc\("(.*)"\)', str(operation.location)) for operation in _operations(module)]
     with path.open(encoding="utf-8") as file:
-        lines = [number for number, line in enumerate(file, 1) if _OPERATION.match(line)]
-    return {n: ids[place[1]] for n, place in zip(lines, places, strict=False) if place and place[1] in ids}
+        lines = [(number, _start(line)) for number, line in enumerate(file, 1) if _OPERATION.match(line)]
+    by_line: dict[int, int] = {}
+    by_text: dict[str, int | None] = {}
+    for (number, start), place in zip(lines, places, strict=False):
+        if place and place[1] in ids:
+            by_line[number] = ids[place[1]]
+        by_text[start] = None if start in by_text else by_line.get(number)  # two bodies can read alike
+    return by_line, by_text
+
+
+def _start(line: str) -> str:
+    return line[:200].strip()
 
 
 def _check(graph: Graph) -> None:

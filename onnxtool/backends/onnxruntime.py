@@ -7,11 +7,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from onnxtool.backends import feeds
+from onnxtool.backends import feeds, onnxruntime_build
 from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends.build import Build
 from onnxtool.core import worker
 from onnxtool.core.errors import BackendError, did_you_mean
 from onnxtool.core.process import Outcome
+from onnxtool.graph.read import read
 
 CPU = "CPUExecutionProvider"
 
@@ -35,6 +37,9 @@ class OnnxRuntime(Backend):
     def version(self) -> str:
         return _installed()[0]
 
+    def about(self) -> str:
+        return ", ".join(_installed()[1])
+
     def prepare(self) -> None:
         providers = _installed()[1]
         if self.provider not in providers:
@@ -49,7 +54,7 @@ class OnnxRuntime(Backend):
     def options(self) -> Any:
         import onnxruntime
 
-        return onnxruntime.SessionOptions()
+        return onnxruntime_build.configure(onnxruntime.SessionOptions(), self.flags)
 
     def session(self, path: Path, options: Any) -> Any:
         import onnxruntime
@@ -59,6 +64,17 @@ class OnnxRuntime(Backend):
 
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
         return feeds.run_onnxruntime(loaded, inputs)
+
+    def is_product(self, suffix: str) -> bool:
+        return suffix == ".onnx"
+
+    def build(self, build: Build) -> Outcome:
+        out = build.folder / f"{build.stem}{build.suffix or '.optimized.onnx'}"
+        build.announce_own(self.name, out, self.flags)
+        outcome = build.call(onnxruntime_build.optimise, self.session, self.flags, build.model, out)
+        if outcome.ok:
+            build.places = onnxruntime_build.places(build.graph, read(out), outcome.value)
+        return outcome
 
     def reason(self, outcome: Outcome) -> str:
         text = " ".join(outcome.message.split())

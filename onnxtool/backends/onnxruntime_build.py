@@ -51,6 +51,9 @@ def optimise(
     """Write the optimised model, and return the name of each node that a provider took, with that provider."""
     import onnxruntime
 
+    print(f"Loading {model} as an application would")
+    start(model, configure(onnxruntime.SessionOptions(), flags))
+    print(f"Writing {out}")
     # The last level lays tensors out for this very processor, which a model that is saved should not rely on.
     options = configure(onnxruntime.SessionOptions(), ["--level=extended", *flags])
     options.log_severity_level = min(options.log_severity_level % 4, 1)

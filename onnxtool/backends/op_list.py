@@ -30,7 +30,10 @@ _HEADINGS = {  # the first that fits a heading gives the column its role
     "answer": r"support|status|implemented|available",
 }
 # `SDK version` and `max rank` are no opsets.
-_OPSET_WORDS = re.compile(r"op ?set|^(onnx |op |supported |min\w* |max\w* |since |up )*(\w+)( versions?)?$")
+_OPSET_WORDS = re.compile(
+    r".*op ?set.*|((onnx|op|supported|min\w*|max\w*|since|from|first|lowest|start|up|until|to|last|highest|end"
+    r"|versions?|range) ?)+"
+)
 _RULE = re.compile(r"(?=.*\|)(?=.*-)[-:|+= ]+")
 _BULLET = re.compile(r"^\s*(?:[-*+•]|\d+[.)])\s+")
 
@@ -118,12 +121,18 @@ def _sections(rows: list[Row]) -> Iterator[tuple[list[str], list[Row]]]:
     body: list[Row] = []
     for line, row in rows:
         first = next(cell for cell in row if cell)
-        if cells.is_known(cells.op_of(first)) or not any(re.fullmatch(_OP, _words(cell)) for cell in row):
+        titled = any(re.fullmatch(_OP, _words(cell)) for cell in row)
+        # Under a heading, `Layers` beside an op is its category.
+        if not titled or any(map(_is_op, row if heading else [first])):
             body.append((line, row))
         elif sum(map(bool, row)) > 1:  # alone, it is a title
             yield heading, body
             heading, body = row, []
     yield heading, body
+
+
+def _is_op(cell: str) -> bool:
+    return cell.lower() not in ("min", "max", "range") and cells.is_known(cells.op_of(cell))
 
 
 def _parses(read: Callable[[str], Any], cell: str) -> bool:
@@ -168,10 +177,8 @@ class _Reader:
             role = next((role for role, pattern in _HEADINGS.items() if re.search(pattern, words)), "")
             if i == at or re.fullmatch(_OP, words) or not filled:
                 continue
-            if role in ("first", "last", "opsets"):
-                plain = _OPSET_WORDS.search(words)
-                if not plain or (plain[2] and not re.search(f"{_HEADINGS[role]}|version", plain[2])):
-                    continue
+            if role in ("first", "last", "opsets") and not _OPSET_WORDS.fullmatch(words):
+                continue
             answers = all(cells.answer_of(cell) is not None for cell in filled)
             if _parses(cells.types_of, re.sub(r"support\w*", "", words)) and answers:
                 roles[i] = "type"
@@ -250,7 +257,7 @@ class _Reader:
                 return  # a title or a sentence
         names, numbers, types, remarks, supported = row[:1], [], set(), [], True
         for cell in row[1:]:
-            mixed = re.fullmatch(r"(.*?[\d+*])[) ,;:]+\(?([A-Za-z].*)", cell)
+            mixed = re.fullmatch(r"(.*?[\d+*])[) ,;:]+\(?(?!to\b|and\b)([A-Za-z].*)", cell)
             if _parses(cells.types_of, cell):
                 types |= cells.types_of(cell)
             elif mixed and _parses(cells.opsets_of, mixed[1]) and _parses(cells.types_of, mixed[2]):

@@ -7,11 +7,14 @@ import re
 from pathlib import Path
 from typing import Any
 
-from onnxtool.backends import feeds
+from onnxtool.backends import feeds, openvino_build
 from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends.build import Build
+from onnxtool.backends.placement import Place
 from onnxtool.core import worker
 from onnxtool.core.errors import BackendError
 from onnxtool.core.process import Outcome
+from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 
@@ -40,6 +43,9 @@ class OpenVino(Backend):
     def version(self) -> str:
         return _installed()[0]
 
+    def about(self) -> str:
+        return ", ".join(_installed()[1])
+
     def prepare(self) -> None:
         devices = _installed()[1]
         known = {"AUTO", "HETERO", "MULTI", *devices, *(device.partition(".")[0] for device in devices)}
@@ -52,7 +58,7 @@ class OpenVino(Backend):
     def config(self) -> dict[str, str]:
         # Some processors default to 16-bit floats and quantized activations, which would hide real faults.
         exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
-        return exact if self.device == "CPU" else {}
+        return (exact if self.device == "CPU" else {}) | openvino_build.settings(self.flags)[0]
 
     def load(self, path: Path) -> Any:
         return core().compile_model(core().read_model(path), self.device, self.config())
@@ -60,15 +66,42 @@ class OpenVino(Backend):
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
         return feeds.run_openvino(loaded, inputs)
 
+    def is_product(self, suffix: str) -> bool:
+        return suffix == ".xml"
+
+    def build(self, build: Build) -> Outcome:
+        out = build.folder / f"{build.stem}.xml"
+        build.announce_own(self.name, out, self.flags)
+        outcome = build.call(self._convert, build.graph, build.model, out)
+        build.places = openvino_build.with_absorbed(build.graph, outcome.value) if outcome.ok else []
+        return outcome
+
+    def _convert(self, graph: Graph, path: Path, out: Path) -> list[Place]:
+        half = openvino_build.settings(self.flags)[1]
+        return openvino_build.convert(core(), graph, path, out, self.device, self.config(), half)
+
+    def blamed(self, build: Build, outcome: Outcome) -> list[Node]:
+        # An op without a rule is refused wherever it stands, unless nothing needs its result.
+        lacking = [node for node in _without_rule(build.graph, outcome) if node in build.graph.live]
+        named = super().blamed(build, outcome)
+        # Behind a refused node the ranks are lost, and healthy nodes are refused for that.
+        faulty = {*named, *lacking}
+        first = [node for node in named if faulty.isdisjoint(ancestors(node.reads))]
+        return list(dict.fromkeys([*first, *lacking]))
+
     def reason(self, outcome: Outcome) -> str:
         lines = [line.strip() for line in outcome.message.splitlines() if line.strip()]
         telling = [line.removeprefix("-- ") for line in lines if not _NOISE.match(line)]
         return (telling or lines or [""])[-1]
 
     def suspects(self, graph: Graph, outcome: Outcome) -> list[Node]:
-        listed = {op for line in _NO_RULE.findall(outcome.message) for op in line.split(", ")}
-        ops = {re.sub(r"-\d+$", "", op).rpartition(".")[2] for op in listed}
-        return [*super().suspects(graph, outcome), *(node for node in graph.nodes if node.op in ops)]
+        return [*super().suspects(graph, outcome), *_without_rule(graph, outcome)]
+
+
+def _without_rule(graph: Graph, outcome: Outcome) -> list[Node]:
+    listed = {op for line in _NO_RULE.findall(outcome.message) for op in line.split(", ")}
+    ops = {re.sub(r"-\d+$", "", op).rpartition(".")[2] for op in listed}
+    return [node for node in graph.nodes if node.op in ops]
 
 
 @functools.cache

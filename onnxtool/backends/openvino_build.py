@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxtool.backends.placement import Place
+from onnxtool.backends import openvino_nodes
+from onnxtool.backends.placement import Place, constant_nodes
 from onnxtool.core.errors import InputError
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.types import shape_of
+from onnxtool.graph.types import dtype_of, is_float, shape_of
 
 _HALF = "--compress_to_fp16"
 _NO_WORK = ("Const", "Input", "Output", "Reorder")
+_NO_ARITHMETIC = ("Identity", "Dropout", "Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 def settings(flags: Sequence[str]) -> tuple[dict[str, str], bool]:
@@ -73,22 +76,27 @@ def _sizes(graph: Graph, model: Any) -> dict[int, list[int]]:
 
 def _origins(graph: Graph, model: Any) -> dict[str, int]:
     """The id of the node that each operation came from, by the operation's name."""
-    if graph.format != "onnx":
-        return {node.name: node.id for node in graph.main.nodes}
-    origins: dict[str, int] = {}
-    # Only the last operation of a node bears its output's name; those before it inherit from it.
-    for operation in reversed(model.get_ordered_ops()):
-        values = [graph.main.values.get(name) for port in operation.outputs() for name in port.names]
-        ids = [value.producer.id for value in values if value and value.producer]
-        if operation.get_type_name() in ("Parameter", "Constant", "Result"):
-            origins.pop(operation.friendly_name, None)
+    listed = openvino_nodes.origins(model.get_ordered_ops())
+    pairs = zip(listed, openvino_nodes.locate(graph, listed), strict=True)
+    return {item.name: node.id for item, node in pairs if node and item.op != "Constant"}
+
+
+def with_absorbed(graph: Graph, places: list[Place]) -> list[Place]:
+    """Add the nodes that a pattern swallowed without a trace, as MVN does those of a layer norm.
+
+    Arithmetic that has no kernel of its own, and is not constant, is done by the kernel that it feeds.
+    """
+    homes = {number: position for position, place in enumerate(places) for number in place.nodes}
+    members = [list(place.nodes) for place in places]
+    constant = constant_nodes(graph)
+    for node in reversed(graph.order):
+        if node.id in homes or node in constant or node.op in _NO_ARITHMETIC:
             continue
-        if ids:
-            origins[operation.friendly_name] = min(ids)  # an Identity behind a node adds its name
-        if operation.friendly_name in origins:
-            for source in operation.input_values():
-                origins.setdefault(source.node.friendly_name, origins[operation.friendly_name])
-    return origins
+        floats = (value for value in node.writes if is_float(dtype_of(graph.types.get(value))))
+        if fed := [homes[other.id] for value in floats for other in value.consumers if other.id in homes]:
+            homes[node.id] = fed[0]
+            members[fed[0]].append(node.id)
+    return [replace(place, nodes=tuple(sorted(ids))) for place, ids in zip(places, members, strict=True)]
 
 
 def _split(listed: str, known: Mapping[str, int]) -> list[str]:

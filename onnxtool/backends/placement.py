@@ -60,7 +60,9 @@ def constant_nodes(graph: Graph) -> set[Node]:
         for node in (top, *top.inner()):
             known = (value.initializer is not None or value.producer in found for value in node.reads)
             sized = (
-                node.op in ("Shape", "Size") and node.reads and static_shape(graph.types.get(node.reads[0]))
+                node.op in ("Shape", "ShapeOf", "Size")
+                and node.reads
+                and static_shape(graph.types.get(node.reads[0]))
             )
             if (all(known) or sized) and node.op not in RANDOM_OPS:
                 found.add(node)

@@ -9,7 +9,7 @@ import sys
 from onnxtool.cli import common
 from onnxtool.core.display import printable
 
-RAW = True  # argparse alone would not keep the words after `--` apart from a model that follows it
+RAW = True  # argparse would take the words after `--` for the model
 
 
 def run(words: list[str]) -> int:
@@ -23,13 +23,13 @@ def run(words: list[str]) -> int:
     common.add_timeout(parser)
     common.add_json(parser)
     parser.add_argument("-q", "--quiet", action="store_true", help="do not print the log")
-    parser.add_argument("flags", nargs="*", metavar="-- FLAG", help="for the compiler")
-    args = parser.parse_args(words)
+    split = words.index("--") if "--" in words else len(words)
+    args, flags = parser.parse_args(words[:split]), words[split + 1 :]
 
     from onnxtool.backends.compile import Launch
     from onnxtool.core import progress
 
-    options = {"out": args.out, "flags": args.flags, "shapes": dict(args.shape), "timeout": args.timeout}
+    options = {"out": args.out, "flags": flags, "shapes": dict(args.shape), "timeout": args.timeout}
     with progress.shown():
         launch = Launch(args.model, args.backend, **options)
     with progress.watching(progress.Watcher(on_log=None if args.quiet else echo)):

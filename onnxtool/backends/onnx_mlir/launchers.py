@@ -135,6 +135,8 @@ class Container(Launcher):
             inside.append(word)
         if base:
             inner[f"/{name}/out"] = base.parent
+            if '"' in (out := str(base.parent)):  # as it is spelt in the mount
+                transcript.aliases[out.replace('"', '""')] = transcript.translate(out).replace('"', '""')
             options += ["--mount", _mount(base.parent, f"/{name}/out")]
             inside += ["-o", f"/{name}/out/{base.name}"]
         ended = False

@@ -1,0 +1,55 @@
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+
+class Machine:
+    """A PATH that holds nothing but stand-ins, so that no real compiler or client can be reached."""
+
+    def __init__(self, folder):
+        self.state = folder
+        self.bin = folder / "bin"
+        self.bin.mkdir(parents=True)
+        self.set("run", "ok")
+        self.set("calls")
+
+    def install(self, name, folder=None):
+        script = (folder or self.bin) / name
+        script.parent.mkdir(parents=True, exist_ok=True)
+        command = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("stand_in.py")), name])
+        script.write_text(f'#!/bin/sh\nulimit -c 0\nexec {command} "$@"\n')
+        script.chmod(0o755)
+        return script
+
+    def set(self, name, text=""):
+        (self.state / name).write_text(text)
+
+    def calls(self, verb=None):
+        made = [json.loads(line) for line in (self.state / "calls").read_text().splitlines()]
+        return [call for call in made if call[-1] != "--version" and verb in (None, call[1])]
+
+
+@pytest.fixture
+def machine(tmp_path_factory, monkeypatch):
+    machine = Machine(tmp_path_factory.mktemp("machine"))
+    monkeypatch.setenv("PATH", str(machine.bin))
+    monkeypatch.setenv("STAND_IN", str(machine.state))
+    for name in ("ONNX_MLIR_HOME", "ONNX_MLIR_FLAGS", "ONNXTOOL_CONTAINER_ENGINE"):
+        monkeypatch.delenv(name, raising=False)
+    return machine
+
+
+@pytest.fixture
+def installed(machine):
+    machine.install("onnx-mlir")
+    return machine
+
+
+@pytest.fixture
+def docker(machine):
+    machine.install("docker")
+    machine.set("image")
+    return machine

@@ -1,0 +1,130 @@
+import shlex
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+import onnxtool as ot
+from onnxtool.cli.main import main
+from onnxtool.core import progress
+from onnxtool.core.errors import Cancelled
+from tests.support import parse
+
+MODEL = parse('g (float[n,2,2] x) => (float[n] z) { ["/a/Relu"] y = Relu(x)  ["/b/Det"] z = Det(y) }')
+
+
+def compiler(script, *words):
+    """A compiler written in the shell's language; its arguments are $1, $2 and so on."""
+    return ot.Command(["sh", "-c", script, "mycc", *(words or ("{model}", "{out}"))], name="mycc")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return ot.load(MODEL).save(tmp_path / "-my $(net): é.onnx")
+
+
+def test_odd_paths_and_flags_arrive_whole_and_the_command_can_be_run_again(path, tmp_path):
+    out = tmp_path / "-o: dir é" / "net.bin"
+    backend = compiler('cp "$1" "$2"; echo "warning: wrote $2 with $3" >&2')
+    result = ot.compile(path, backend, out=out, flags="'a; b'")
+    assert (result.ok, result.files, result.exit_code) == (True, [out], 0)
+    assert f"warning: wrote {out} with a; b" in result.log
+    out.unlink()
+    subprocess.run(shlex.split(result.command), check=True, capture_output=True)
+    assert out.read_bytes() == path.read_bytes()
+
+
+def test_what_is_written_beside_the_model_goes_to_out(path, tmp_path):
+    backend = compiler('touch "$1.o"', "{model}")
+    assert [file.suffix for file in ot.compile(path, backend, out=tmp_path / "out").files] == [".o"]
+    assert ot.check(path, backend).ok
+    assert set(tmp_path.iterdir()) == {path, tmp_path / "out"}
+
+
+def test_shapes_reach_the_compiler(tmp_path):
+    result = ot.compile(MODEL, compiler('cp "$1" "$2"'), out=tmp_path / "m.onnx", shapes={"n": 5})
+    assert ot.load(result.files[0]).graph.inputs[0].declared.tensor_type.shape.dim[0].dim_value == 5
+
+
+def test_the_model_is_never_overwritten(path):
+    before = path.read_bytes()
+    with pytest.raises(ot.OutputError):
+        ot.compile(path, compiler('echo x > "$2"'), out=path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "cause"),
+    [
+        ("exit 3", "error", "unknown"),
+        ("kill -SEGV $$", "crash", "crash"),
+        ("sleep 600", "timeout", "timeout"),
+    ],
+)
+def test_failures_are_told_apart_and_leave_nothing(ending, status, cause, tmp_path):
+    timeout = 0.3 if status == "timeout" else None
+    result = ot.compile(
+        MODEL, compiler(f'ulimit -c 0; echo half > "$2"; {ending}'), out=tmp_path / "a/b", timeout=timeout
+    )
+    assert (result.ok, result.status, list(result.problems.cause)) == (False, status, [cause])
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_log_streams_and_cancel_ends_the_whole_tree(tmp_path):
+    children = []
+
+    def heard(text):
+        if text.startswith("child"):
+            children.append(psutil.Process(int(text.split()[1])))
+            watcher.cancel()
+
+    with progress.watching(progress.Watcher()) as watcher, pytest.raises(Cancelled):
+        ot.compile(MODEL, compiler('touch "$2"; sleep 600 & echo child $!; wait'), out=tmp_path, on_log=heard)
+    assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 1)[1])
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_a_line_about_a_fault_blames_its_node():
+    result = ot.compile(
+        MODEL, compiler("echo lowering /a/Relu; echo 'error: unsupported op at /b/Det.'; exit 1")
+    )
+    assert result.problems[["name", "cause"]].values.tolist() == [["/b/Det", "op"]]
+    assert [result.link(line) for line in result.log.splitlines()] == [None, 0, 1, None]
+
+
+def test_a_million_lines_are_kept_but_not_displayed():
+    result = ot.compile(MODEL, compiler("seq 1000000; echo error in /b/Det; exit 1"))
+    assert result.log.count("\n") > 1_000_000
+    assert list(result.problems.node) == [1]
+    assert len(result._repr_html_()) < 50_000
+
+
+def test_check_finds_the_node_although_the_compiler_says_nothing():
+    assert list(ot.check(MODEL, "sh -c '! grep -q Det \"$0\"' {model}").problems.name) == ["/b/Det"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("mycc", "Say where the model goes"),
+        ("mycc {model} > log", "No shell"),
+        ("mycc '{model}", "Check its quotes"),
+        ("no-such-compiler {model}", "Cannot find the program"),
+    ],
+)
+def test_a_bad_command_is_refused(command, message):
+    with pytest.raises(ot.OnnxToolError, match=message):
+        ot.compile(MODEL, ot.Command(command))
+
+
+def test_the_command_line(path, tmp_path, capsys):
+    backend = shlex.join(
+        [sys.executable, "-ISc", "import sys; sys.exit(sys.argv[2] != '-O3' and 'no\x1b]0;')", "{model}"]
+    )
+    words = ["compile", str(path), "-b", backend, "-o", str(tmp_path), "--"]
+    assert main([*words, "-O3"]) == 0
+    assert main([*words, "-O2"]) == 1
+    printed = capsys.readouterr()
+    assert "no\\x1b]0;\n" in printed.err
+    assert "\x1b" not in printed.out + printed.err
