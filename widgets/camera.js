@@ -2,7 +2,7 @@
 
 const MIN_SCALE = 0.03;
 const MAX_SCALE = 3;
-const READABLE = 0.62; // a picture that would have to be smaller than this starts at its top instead
+const READABLE = 0.68; // a picture that would have to be smaller than this starts at its top instead
 const DRAG_PIXELS = 4;
 
 export class Camera {
@@ -13,8 +13,8 @@ export class Camera {
   touched = false; // whether the user has chosen a view, which a resize must then leave alone
 
   /** `sheet` is the element that moves inside `stage`. */
-  constructor(stage, sheet, onPlainWheel) {
-    Object.assign(this, { stage, sheet });
+  constructor(stage, sheet, { takesWheel, onMove }) {
+    Object.assign(this, { stage, sheet, onMove });
     const pointers = new Map();
     let start = null;
     stage.addEventListener("pointerdown", (event) => {
@@ -42,7 +42,7 @@ export class Camera {
     const onWheel = (event) => {
       const zooming = event.ctrlKey || event.metaKey;
       // Until the picture is clicked the wheel scrolls the notebook, or readers would be trapped in it.
-      if (!zooming && !onPlainWheel()) return;
+      if (!zooming && !takesWheel()) return;
       event.preventDefault();
       const unit = event.deltaMode ? 30 : 1;
       const [across, down] = [event.deltaX * unit, event.deltaY * unit];
@@ -61,6 +61,7 @@ export class Camera {
   #apply() {
     this.sheet.style.transform = `translate(${this.x}px, ${this.y}px) scale(${this.scale})`;
     this.stage.classList.toggle("ot-distant", this.scale < 0.45);
+    this.onMove();
   }
 
   /** Where an element is on the stage. */
@@ -97,7 +98,7 @@ export class Camera {
   }
 
   center(element) {
-    if (this.scale < 0.8) this.zoom(0.9 / this.scale);
+    if (this.scale < 0.8) this.zoom(0.95 / this.scale);
     const { x, y, width, height } = this.place(element);
     this.pan(this.stage.clientWidth / 2 - x - width / 2, this.stage.clientHeight / 2 - y - height / 2);
   }

@@ -22,7 +22,11 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   const sheet = h("div.ot-canvas");
   const label = "The model's graph. Arrow keys move between boxes.";
   const stage = h("div.ot-stage", { tabIndex: 0, role: "application", "aria-label": label }, sheet);
-  const camera = new Camera(stage, sheet, () => !live || root.contains(document.activeElement));
+  const camera = new Camera(stage, sheet, {
+    takesWheel: () => !live || root.contains(document.activeElement),
+    onMove: drawTrail,
+  });
+  const trail = h("div.ot-trail");
   const finder = buildFinder(model, watch, () => stage.focus({ preventScroll: true }));
   const legend = h("div.ot-legend");
   const help = h("dl.ot-help", { hidden: true }, HELP.map(([keys, use]) => [h("dt", {}, keys), h("dd", {}, use)]));
@@ -38,7 +42,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   const setSteps = (steps) => setTrait(model, "neighborhood", steps);
   const toggleNear = () => setSteps(model.get("neighborhood") ? 0 : 2);
   const near = button("Neighbours", "Only the nodes around the selected one (n)", toggleNear);
-  const steps = h("input.ot-input.ot-steps", { type: "number", min: 1, max: 20, title: "Steps" });
+  const steps = h("input.ot-input.ot-reach", { type: "number", min: 1, max: 20, title: "Steps" });
   steps.onchange = () => steps.checkValidity() && steps.value && setSteps(Number(steps.value));
   const folders = [
     button("Fold", "Back to the first picture", () => model.send({ action: "fold" })),
@@ -54,7 +58,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   );
   root.append(
     h("div.ot-bar", {}, finder.element, live && [near, steps, folders, buildSaver(model, listen)]),
-    h("div.ot-window", {}, stage, tools, help, voice),
+    h("div.ot-window", {}, stage, trail, tools, help, voice),
     legend,
   );
 
@@ -64,7 +68,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     const boxes = [...sheet.querySelectorAll(".ot-box")];
     const top = boxes.sort((a, b) => camera.place(a).y - camera.place(b).y)[0];
     if (chosen()) {
-      if (!camera.sees(chosen())) camera.center(chosen());
+      if (!camera.sees(chosen()) || camera.scale < 0.8) camera.center(chosen());
     } else if (top && !camera.sees(top)) camera.bring(top, 12);
   }
 
@@ -114,6 +118,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     const across = Math.max(Math.min(0, room + 16 - x - width), 16 - x);
     const hidden = y > stage.clientHeight - 120 && element.matches(".ot-open");
     camera.pan(width <= room + 1 ? across : 0, hidden ? stage.clientHeight / 2 - y : 0);
+    if (element.matches(".ot-box") && !camera.sees(element)) camera.center(element); // closed from far inside
   }
 
   /** Boxes slide from where they were and new things fade in, so that the eye can follow. */
@@ -130,6 +135,20 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
       box.animate(old ? { translate } : { opacity: [0, 1] }, timing);
     }
     for (const part of sheet.querySelectorAll(".ot-link, .ot-label")) part.animate({ opacity: [0, 0, 1] }, timing);
+  }
+
+  /** The open groups that the middle of the stage is in, where their own titles are out of sight. */
+  function drawTrail() {
+    const [across, down] = [stage.clientWidth / 2, stage.clientHeight / 2];
+    const around = [...sheet.querySelectorAll(".ot-open")].filter((group) => {
+      const { x, y, width, height } = camera.place(group);
+      return (x < 0 || y < 0) && x < across && y < down && x + width > across && y + height > down;
+    });
+    const crumb = (group) => {
+      const title = sheet.querySelector(`[data-closes="${group.dataset.key}"] text`)?.textContent;
+      return button(title, `Close ${title}`, () => live && toggle(group));
+    };
+    fill(trail, around.map(crumb));
   }
 
   function drawLegend({ title = "", keys = [] } = {}) {
@@ -174,7 +193,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   }
 
   stage.addEventListener("click", (event) => {
-    const target = event.target.closest(".ot-box, .ot-handle")?.closest("[data-key]");
+    const target = event.target.closest(".ot-box") ?? keyed(event.target.closest(".ot-handle")?.dataset.closes);
     stage.focus({ preventScroll: true });
     // The second click of a double one would undo the first, or hit whatever has moved under the pointer.
     if (camera.dragged || event.detail > 1) return;
@@ -242,7 +261,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   watch("_found", highlight);
   watch("selected", () => {
     const box = chosen();
-    if (box && box.dataset.key !== cursor && framed && (!camera.sees(box) || camera.scale < 0.5)) camera.center(box);
+    if (box && box.dataset.key !== cursor && framed && (!camera.sees(box) || camera.scale < 0.8)) camera.center(box);
     if (model.get("selected") !== null) cursor = box?.dataset.key ?? `n${model.get("selected")}`;
     highlight();
   });

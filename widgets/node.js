@@ -16,15 +16,16 @@ export function buildNode(root, model, watch, _listen, { live = true } = {}) {
   }
 
   function tensor(row, arrow) {
-    if (row.name === undefined) return fact(row.role, row.about, h("span.ot-note", {}, "omitted"));
+    const name = h("div.ot-name", {}, row.role && h("b", { title: row.about }, row.role), row.name ?? "omitted");
+    if (row.name === undefined) return h("div.ot-tensor", {}, name);
     const follow = ({ node, op, name }) =>
       h("button.ot-follow", { title: name, onclick: () => setTrait(model, "selected", node) }, `${arrow} ${op}`);
     const parts = [
-      h("div.ot-name", {}, row.name),
+      name,
       h("div", {}, h("code", {}, row.type, row.numbers && ` = ${row.numbers}`), row.links.map(follow)),
       row.weight !== undefined && live && weight(row.weight),
     ];
-    return row.role ? fact(row.role, row.about, parts) : h("div.ot-tensor", {}, parts);
+    return h("div.ot-tensor", {}, parts);
   }
 
   function weight(id) {
@@ -49,7 +50,7 @@ export function buildNode(root, model, watch, _listen, { live = true } = {}) {
   }
 
   function documentation({ title, text, types }) {
-    const inline = (words) => words.split(/`([^`]+)`/).map((part, n) => (n % 2 ? h("code", {}, part) : part));
+    const inline = (words) => words.replace(/\[([^\]]+)\]\([^)\s]+\)|\*\*/g, "$1").split(/`([^`]+)`/).map((part, n) => (n % 2 ? h("code", {}, part) : part));
     // The schemas are Markdown, wrapped by hand. Fenced blocks and lists keep their lines; prose is refilled.
     const prose = (block) =>
       block.split(/\n\s*\n/).map((words) => words.trim() && h("p", {}, inline(words.trim().replace(/\n(?!\s*[-*\d])\s*/g, " "))));

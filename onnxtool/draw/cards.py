@@ -57,6 +57,7 @@ def _advance(letter: str) -> float:
 def clip(text: str, limit: int) -> str:
     """Printable, and cut in the middle: both ends of a name tell something."""
     text = printable(text if len(text) <= 2 * limit else text[:limit] + text[-limit:])
+    text = re.sub("[\ufffe\uffff]", "\ufffd", text)  # XML forbids these two
     return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"
 
 
@@ -145,14 +146,14 @@ class Writer:
         if tensor is None:
             maker = value.producer.op if value.producer else ""
             return "ƒ " + (self.type_label(self.types.get(value)) or maker)
-        if math.prod(tensor.dims) <= 6:
+        if math.prod(tensor.dims) <= 8:
             numbers = tensor_text(self.tree.graph, tensor).partition("] ")[2].replace(str(2**63 - 1), "max")
             if numbers and len(numbers) <= 26:
                 return f"= {printable(numbers)}"
         return self.type_label(type_of(tensor))
 
     def _reasons(self, node: Node) -> list[str]:
-        said = " ".join(dict.fromkeys(printable(p.message[:400]) for p in self.marks.get(node, ())))
+        said = " ".join(dict.fromkeys(clip(p.message[:400], 2400) for p in self.marks.get(node, ())))
         return textwrap.wrap(said, REASON_WIDTH, max_lines=4, placeholder=" …")
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, defs, helper
 
-from onnxtool.core.display import byte_size, printable
+from onnxtool.core.display import byte_size, count, printable
 from onnxtool.core.problems import Problem
 from onnxtool.draw.cards import Types, clip
 from onnxtool.graph import schemas, text
@@ -29,9 +29,9 @@ Facts = dict[str, Any]
 def model_facts(graph: Graph, types: Types) -> Facts:
     header = text.header(graph)
     header["opsets"] = ", ".join(f"{domain or 'ai.onnx'} {number}" for domain, number in graph.opsets.items())
-    stored = [value.constant for value in graph.index.values if isinstance(value.constant, TensorProto)]
-    header["parameters"] = f"{sum(math.prod(tensor.dims) for tensor in stored if tensor):,}"
-    header["weights"] = byte_size(sum(tensor_bytes(t) for t in stored if isinstance(t, TensorProto)))
+    stored = [tensor for value in graph.index.values if isinstance(tensor := value.constant, TensorProto)]
+    numbers, size = sum(math.prod(tensor.dims) for tensor in stored), sum(map(tensor_bytes, stored))
+    header["weights"] = f"{count(numbers, 'number')}, {byte_size(size)}"
     metadata = header.pop("metadata")
     rows = [(key.replace("_", " "), value) for key, value in header.items() if value] + list(metadata.items())
     return {

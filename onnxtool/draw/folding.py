@@ -28,7 +28,7 @@ class Folding:
         self.opened.clear()
         if self.root.weight <= WHOLE_BELOW:
             self.unfold(MAX_BOXES)
-        while closed := self.closed():
+        while closed := [group for group in self.closed() if not _lent(group)]:
             largest = max(closed, key=lambda group: group.weight)
             boxes = self.boxes()
             dominant = largest.weight > self.root.weight * 0.45 or boxes < 4
@@ -78,8 +78,7 @@ class Folding:
         room = min(boxes, MAX_BOXES) - self.boxes()
         queue = self.closed()
         for group in queue:
-            taken = any(body.parent is not group for body in group.groups)  # another call has its function
-            if _cost(group) <= room and not taken:
+            if _cost(group) <= room and not _lent(group):
                 room -= _cost(group)
                 self._open(group)
                 queue += [g for body in group.groups for g in body.groups] if group.owner else group.groups
@@ -112,6 +111,11 @@ class Folding:
             above, below = (list(dict.fromkeys(side))[: MAX_NEIGHBORS // 2] for side in (above, below))
             found |= dict.fromkeys(above + below)
         return list(found)[:MAX_NEIGHBORS]
+
+
+def _lent(group: Group) -> bool:
+    """Whether this is a call whose function is drawn under another call."""
+    return any(body.parent is not group for body in group.groups)
 
 
 def _cost(group: Group) -> int:

@@ -61,9 +61,10 @@ class Tree:
         self._orders = {scope: in_order(scope) for scope in graph.index.scopes}
         self._absorb()
         self.root = self._body(graph.main, 0)
-        for scope in graph.index.scopes:
-            if scope.owner is None and scope not in self._bodies:  # a function that nothing calls
-                self._adopt(self.root, self._body(scope, 0))
+        functions = [scope for scope in graph.index.scopes[1:] if scope.owner is None]
+        for function in [self._bodies.get(scope) or self._body(scope, 0) for scope in functions]:
+            if function.parent is None:  # nothing calls it, or only from too deep
+                self._adopt(self.root, function)
         if len(self.root.children) > MAX_CHILDREN:
             children, self.root.children, self.root.groups = self.root.children, [], []
             for child in self._fold(children):

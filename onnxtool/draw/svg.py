@@ -20,6 +20,8 @@ from onnxtool.graph.index import Value
 MARGIN = 20
 LABEL_SIZE = 9.5
 FONT = "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
+_BADGE = "#565f73"
+_HALO = {"stroke": "#fff", "stroke_width": 3, "stroke_linejoin": "round", "paint_order": "stroke"}
 
 
 class Svg(str):
@@ -36,7 +38,9 @@ def render(picture: Picture, *, standalone: bool = True) -> Svg:
     """With `standalone`, the picture has a background and a legend of its own."""
     layout = picture.layout
     room = _Room()
-    frames = [_frame(picture, group, room) for group in picture.scene.frames if group.key in layout.places]
+    groups = [group for group in picture.scene.frames if group.key in layout.places]
+    frames = [_frame(picture, group) for group in groups]
+    handles = [_handle(picture, group, room) for group in groups]
     boxes = [_box(picture, box, room) for box in picture.cards]
     links = list(_links(picture))
     labels = list(_labels(picture, room))
@@ -48,20 +52,16 @@ def render(picture: Picture, *, standalone: bool = True) -> Svg:
         over, extra = _legend(picture, left + MARGIN, layout.height + MARGIN, width - 2 * MARGIN)
         height += extra
         under = _tag("rect", x=left, y=-MARGIN, width=width, height=height, fill="#fff")
-    content = "\n".join([under, *frames, *links, *labels, *boxes, over])
+    content = "\n".join([under, *frames, *links, *handles, *labels, *boxes, over])
     view = f"{left:.0f} {-MARGIN} {width:.0f} {height:.0f}"
     size = {"width": round(width), "height": round(height), "viewBox": view}
     return Svg(_tag("svg", content, xmlns="http://www.w3.org/2000/svg", font_family=FONT, **size))
 
 
-def _escape(text: str) -> str:
-    return html.escape(text).replace("\ufffe", "\ufffd").replace("\uffff", "\ufffd")  # XML forbids these two
-
-
 def _tag(name: str, content: str = "", kind: str | None = None, **attributes: object) -> str:
     """An element. `content` must be markup already; `kind` is its class."""
     words = [
-        f' {key.replace("_", "-")}="{round(value, 1) if isinstance(value, float) else _escape(str(value))}"'
+        f' {key.replace("_", "-")}="{round(value, 1) if isinstance(value, float) else html.escape(str(value))}"'
         for key, value in ({"class": kind} | attributes).items()
         if value is not None
     ]
@@ -69,7 +69,7 @@ def _tag(name: str, content: str = "", kind: str | None = None, **attributes: ob
 
 
 def _text(text: str, kind: str, x: float, y: float, size: float, fill: str, **more: object) -> str:
-    return _tag("text", _escape(text), kind, x=x, y=y, font_size=size, fill=fill, **more) if text else ""
+    return _tag("text", html.escape(text), kind, x=x, y=y, font_size=size, fill=fill, **more) if text else ""
 
 
 def _chevron(x: float, y: float, *, opened: bool) -> str:
@@ -77,25 +77,30 @@ def _chevron(x: float, y: float, *, opened: bool) -> str:
     return _tag("path", "", "ot-chevron", d=path, fill="none", stroke=QUIET, stroke_width=1.6)
 
 
-def _frame(picture: Picture, group: Group, room: _Room) -> str:
+def _frame(picture: Picture, group: Group) -> str:
     x, y, width, height = picture.layout.places[group.key]
-    title = picture.writer.frame_title(group)
-    room.take((x, y, text_width(title, TITLE_SIZE, bold=True) + 30, 24))
     strength = 0.02 if sum(1 for _ in group.chain()) % 2 else 0.075  # nested frames take turns
     paint = {
         "fill": tint(NEUTRAL, strength),
         "stroke": tint(NEUTRAL, 0.45),
         "style": f"--tint:{strength:.1%}",
     }
-    body = _tag("rect", "", "ot-outline", width=width, height=height, rx=10, **paint)
-    head = (
+    outline = _tag("rect", "", "ot-outline", x=x, y=y, width=width, height=height, rx=10, **paint)
+    return _tag("g", outline, "ot-open", data_key=group.key, data_frame=group.parent and group.parent.key)
+
+
+def _handle(picture: Picture, group: Group, room: _Room) -> str:
+    """A frame's title. It lies above the links, which may cross it."""
+    x, y, width, _ = picture.layout.places[group.key]
+    title = picture.writer.frame_title(group)
+    room.take((x, y, text_width(title, TITLE_SIZE, bold=True) + 30, 24))
+    parts = (
         _tag("title", "Click to close")
-        + _tag("rect", width=width, height=26, rx=10, fill="none")
+        + _tag("rect", width=width, height=26, fill="none")
         + _chevron(PAD, 13, opened=True)
-        + _text(title, "ot-title", PAD + 14, 17.5, TITLE_SIZE - 0.5, QUIET, font_weight="bold")
+        + _text(title, "ot-title", PAD + 14, 17.5, TITLE_SIZE - 0.5, QUIET, font_weight="bold", **_HALO)
     )
-    place = f"translate({x:.1f} {y:.1f})"
-    return _tag("g", body + _tag("g", head, "ot-handle"), "ot-open", transform=place, data_key=group.key)
+    return _tag("g", parts, "ot-handle", transform=f"translate({x:.1f} {y:.1f})", data_closes=group.key)
 
 
 def _box(picture: Picture, box: Box, room: _Room) -> str:
@@ -107,7 +112,7 @@ def _box(picture: Picture, box: Box, room: _Room) -> str:
     stub = box.kind in ("from", "to")
     shape = {"width": card.width, "height": card.height, "rx": 7 if box.members else card.height / 2}
     paint = {"fill": tint(tone, strength), "stroke": BAD if look.problems else tint(tone, 0.7)}
-    parts = [_tag("title", _escape(card.tip))]
+    parts = [_tag("title", html.escape(card.tip))]
     if box.group:
         parts.append(_tag("rect", "", "ot-behind", x=3, y=3, fill="#fff", stroke=tint(tone, 0.45), **shape))
     line = {"stroke_width": 2 if guilty else None, "stroke_dasharray": "3 2" if stub else None}
@@ -127,8 +132,8 @@ def _box(picture: Picture, box: Box, room: _Room) -> str:
         text = count(look.problems, "problem") if box.group else "!"
         parts.append(_badge(text, "ot-alert", card.width + 6, -8, BAD, "#fff"))
     if look.badge:
-        parts.append(_badge(look.badge, "ot-value", card.width + 8, card.height - 6, TEXT, "#fff"))
-        room.take((x + card.width - 40, y + card.height - 6, 48, 15))
+        parts.append(_badge(look.badge, "ot-value", card.width + 8, card.height - 4, _BADGE, "#fff"))
+        room.take((x + card.width - 40, y + card.height - 4, 48, 15))
     classes = f"ot-box ot-is-{box.kind}" + " ot-bad" * guilty + " ot-holds-bad" * bool(look.problems)
     return _tag(
         "g",
@@ -197,7 +202,7 @@ def _links(picture: Picture) -> Iterator[str]:
         angle = math.degrees(math.atan2(y - points[-1][1], x - points[-1][0]))
         turn = f"translate({x:.1f} {y:.1f}) rotate({angle:.0f})"
         parts = (
-            _tag("title", _escape(picture.writer.tip(list(link.values))))
+            _tag("title", html.escape(picture.writer.tip(list(link.values))))
             + _tag(
                 "path", "", "ot-wire", d=f"M{pairs[0]}C{' '.join(pairs[1:])}", fill="none", stroke=LINE_COLOR
             )
@@ -225,8 +230,7 @@ def _labels(picture: Picture, room: _Room) -> Iterator[str]:
         if spot := next(filter(room.is_free, spots), None):
             room.take(spot)
             done.add(value)
-            halo = {"stroke": "#fff", "stroke_width": 3, "stroke_linejoin": "round", "paint_order": "stroke"}
-            yield _text(text, "ot-label", spot[0], spot[1] + 8.5, LABEL_SIZE, QUIET, **halo)
+            yield _text(text, "ot-label", spot[0], spot[1] + 8.5, LABEL_SIZE, QUIET, **_HALO)
 
 
 def _along(points: list[Point]) -> Iterator[Point]:

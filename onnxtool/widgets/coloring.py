@@ -16,6 +16,7 @@ from onnxtool.graph.sizes import symbols
 from onnxtool.graph.types import shape_of, shape_text
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.panel import choose_quietly
 
 FAMILY = "op family"
 COSTS = {"parameters": "parameters", "multiply-accumulates": "macs", "activation bytes": "activation_bytes"}
@@ -31,7 +32,8 @@ class Coloring(w.VBox):
         self._fields: dict[str, w.Text] = {}
         self.job = JobBar()
         self.choice = w.Dropdown(description="Colour by", options=[FAMILY, *COSTS])
-        self.choice.observe(self.job.guard(self._paint), "value")
+        self._on_choice = self.job.guard(self._paint)
+        self.choice.observe(self._on_choice, "value")
         self._row = w.HBox([self.choice]).add_class("ot-toolbar")
         super().__init__([self._row, self.job])
         self.add_class("ot-coloring")
@@ -51,21 +53,19 @@ class Coloring(w.VBox):
         known = {*hints, *(value.name for value in graph.inputs)}
         self.shapes = {name: size for name, size in self.shapes.items() if name in known}
         self._offer(self.choice.value if self.choice.value in COSTS else FAMILY)
+        self._paint()
 
     def add(self, title: str, values: Any, combine: Combine = "max", *, choose: bool = True) -> None:
         if choose:
-            self._graph.color(
-                values, title=title, combine=combine
-            )  # here, so that the caller gets its errors
+            self.job.reset()
+            self._graph.color(values, title=title, combine=combine)
         self._extras[title] = (values, combine)
         self._offer(title if choose else self.choice.value)
 
     def _offer(self, chosen: str) -> None:
-        options = tuple(dict.fromkeys([FAMILY, *COSTS, *self._extras]))
-        if options == self.choice.options and chosen == self.choice.value:
-            self._paint()
-        self.choice.options = options
-        self.choice.value = chosen
+        choose_quietly(
+            self.choice, list(dict.fromkeys([FAMILY, *COSTS, *self._extras])), chosen, self._on_choice
+        )
 
     def _field(self, name: str, hint: str) -> w.Text:
         def typed(change: dict[str, Any]) -> None:
@@ -90,7 +90,7 @@ class Coloring(w.VBox):
 
     def _paint(self, _change: object = None) -> None:
         title, view = self.choice.value, self._graph.view
-        self.job.cancel()
+        self.job.reset()
         if title in self._extras:
             values, combine = self._extras[title]
             self._graph.color(values, title=title, combine=combine)

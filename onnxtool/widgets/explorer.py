@@ -30,7 +30,7 @@ from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
 from onnxtool.widgets.node_panel import NodePanel
 from onnxtool.widgets.opener import Opener
-from onnxtool.widgets.panel import close_all, with_fallback
+from onnxtool.widgets.panel import choose_quietly, close_all, with_fallback
 from onnxtool.widgets.tabs import share, visible
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _UNCHECKED = "Choose a backend and press Check to see which nodes it refuses."
 
 
-def explore(model: Any = None, backend: Any = None, *, height: int = 620) -> Explorer:
+def explore(model: Any = None, backend: Any = None, *, height: int = 660) -> Explorer:
     """Show a model, and check it on `backend` in the background. With no model, offer some to open."""
     layout.warm_up()
     with progress.shown():
@@ -60,7 +60,7 @@ class Explorer(w.VBox):
     backend = traitlets.Any()
     shapes = traitlets.Dict()
 
-    def __init__(self, model: Any = None, backend: Any = None, *, height: int = 620) -> None:
+    def __init__(self, model: Any = None, backend: Any = None, *, height: int = 660) -> None:
         super().__init__()
         self.graph, self.job = GraphView(), JobBar()
         self.result: Result | None = None
@@ -122,7 +122,8 @@ class Explorer(w.VBox):
         traitlets.link((self, "shapes"), (self._coloring, "shapes"))
         self.graph.on_msg(self._on_graph_message)
         self.graph.observe(lambda _: self._node.show(self.graph.view), "inferred")
-        self._chooser.observe(self.job.guard(self._on_chooser), "value")
+        self._on_chooser = self.job.guard(lambda change: self.check(change["new"]))
+        self._chooser.observe(self._on_chooser, "value")
         self._tabs.observe(self.job.guard(self._on_tab), "selected_index")
 
     @property
@@ -282,12 +283,10 @@ class Explorer(w.VBox):
                     return
                 if text := getattr(result, "log", ""):
                     log.replace(text)
-                self.result = result
-                self._report(model, result.findings, empty=f"✔ {result.headline}", notes=result.notes)
+                self._conclude(model, result)
                 done(result)
                 guilty = [problem.node for problem in result.findings if problem.node is not None]
                 if guilty and self.selected not in guilty:
-                    self.graph.reveal(guilty)
                     self.selected = guilty[0]
 
         self._turn_to(page)
@@ -342,11 +341,17 @@ class Explorer(w.VBox):
         return self._steps
 
     def _follow_steps(self, change: dict[str, Any]) -> None:
-        model = self._steps.model
-        if model is not self.model:
-            self._draw(model)
-        if change["name"] == "findings":
-            self._report(model, list(self._steps.findings), empty="The Steps tab has found no problem left.")
+        steps = self._steps
+        if change["name"] == "model" and steps.model is not self.model:
+            self._draw(steps.model)
+        elif change["name"] == "findings" and steps.result is not None:
+            self.job.reset()  # its verdict may be about the model before
+            self._conclude(steps.model, steps.result)
+
+    def _conclude(self, model: Model, result: Result) -> None:
+        self.result = result
+        self._report(model, result.findings, empty=f"✔ {result.headline}", notes=result.notes)
+        self.graph.reveal(problem.node for problem in result.findings if problem.node is not None)
 
     def _on_tab(self, _change: object) -> None:
         if self._tabs.selected_index == list(self._pages).index("Steps"):
@@ -360,10 +365,6 @@ class Explorer(w.VBox):
             if (page is self._problems and innocent) or (page is self._lists and page.choice.value == "Ops"):
                 self._turn_to("Node")
 
-    def _on_chooser(self, change: dict[str, Any]) -> None:
-        if change["new"] is not None and change["new"] != self.backend:
-            self.check(change["new"])
-
     @traitlets.validate("selected")
     def _check_selected(self, proposal: dict[str, Any]) -> int | None:
         return self.graph.checked_id(proposal["value"])
@@ -372,10 +373,8 @@ class Explorer(w.VBox):
     def _follow_backend(self, _change: object) -> None:
         backend, options = self.backend, list(self._chooser.options)
         if all(backend != value for _, value in options):
-            with self._chooser.hold_trait_notifications():
-                self._chooser.options = [*options, (_name(backend), backend)]
-                self._chooser.value = backend
-        self._chooser.value = backend
+            options.append((_name(backend), backend))
+        choose_quietly(self._chooser, options, backend, self._on_chooser)
         self._logs.offer_targets(backend)
         if self._steps:
             self._steps.reset(self.model, backend)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import anywidget
 import traitlets
-from ipywidgets import DOMWidget
+from ipywidgets import DOMWidget, Dropdown
 
 from onnxtool.core.errors import OnnxToolError
 
@@ -33,6 +33,14 @@ def close_all(widget: DOMWidget | None) -> None:
         close_all(child)
     if widget is not None:
         widget.close()
+
+
+def choose_quietly(menu: Dropdown, options: list[Any], value: Any, observer: Callable[..., None]) -> None:
+    """New options move a dropdown to the first of them, which `observer` must not take for a choice."""
+    menu.unobserve(observer, "value")
+    menu.options = options
+    menu.value = value
+    menu.observe(observer, "value")
 
 
 class Panel(anywidget.AnyWidget):

@@ -53,10 +53,10 @@ class Page(w.VBox):
             share(self, part, "node" if isinstance(part, NodeTable) else "selected")
 
 
-def share(hub: traitlets.HasTraits, part: traitlets.HasTraits, name: str = "selected") -> None:
+def share(hub: w.Widget, part: w.Widget, name: str = "selected") -> None:
     """Keep a part's trait equal to the hub's `selected`. Unlike with `link`, any thread may set either."""
-    setattr(part, name, hub.selected)  # type: ignore[attr-defined]
-    hub.observe(lambda _: setattr(part, name, hub.selected), "selected")  # type: ignore[attr-defined]
+    setattr(part, name, hub.selected)
+    hub.observe(lambda _: part.comm and setattr(part, name, hub.selected), "selected")
     part.observe(lambda _: setattr(hub, "selected", getattr(part, name)), name)
 
 

@@ -1,0 +1,86 @@
+"""The time to a first picture of Kokoro, and to open a group, beside Netron in the same browser."""
+
+import argparse
+import logging
+import statistics
+import subprocess
+import sys
+import time
+
+import netron.server
+
+from onnxtool.core import cleanup
+from tests.browser.jupyter import lab, private_page
+from tests.support import KOKORO, hub_file
+
+GROUPS = ("bert", "predictor", "generator")
+# Timed inside the page, from the click to the frame after the new picture is in.
+OPEN = """async (box) => {
+    const start = performance.now();
+    const drawn = new Promise((done) =>
+        new MutationObserver(done).observe(box.closest(".ot-canvas"), {childList: true}));
+    box.dispatchEvent(new MouseEvent("click", {bubbles: true}));
+    await drawn;
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    return (performance.now() - start) / 1000;
+}"""
+
+
+def time_netron(browser, path):
+    """From starting its server, already imported, until the page shows the graph."""
+    netron.server.__version__ = "0.0.0"  # any other version calls analytics
+    with private_page(browser) as page:
+        page.set_default_timeout(900_000)
+        start = time.perf_counter()
+        host, port = netron.server.start(str(path), address=("127.0.0.1", 0), browse=False)
+        try:
+            page.goto(f"http://{host}:{port}/")
+            page.locator("body.default").wait_for(state="attached")
+            return time.perf_counter() - start
+        finally:
+            netron.server.stop()
+
+
+def time_explorer(server, path):
+    """From running the cell in a new kernel, imports included. Then the slowest of a few large groups."""
+    with server.notebook() as notebook:
+        notebook.run("pass")
+        start = time.perf_counter()
+        output = notebook.run(f"import onnxtool as ot\nexplorer = ot.explore({str(path)!r})\nexplorer")
+        output.locator(".ot-is-group").first.wait_for()
+        first = time.perf_counter() - start
+        notebook.run("explorer.wait()")
+        titles = (notebook.page.locator(f"text:text-is('{name}')") for name in GROUPS)
+        return first, max(output.locator(".ot-is-group").filter(has=title).evaluate(OPEN) for title in titles)
+
+
+def time_show(path):
+    with cleanup.scratch() as folder:
+        start = time.perf_counter()
+        subprocess.run([sys.executable, "-m", "onnxtool", "show", path, "-o", folder / "x.svg"], check=True)
+        return time.perf_counter() - start
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=3)
+    path = hub_file(*KOKORO)
+    logging.disable(logging.INFO)
+    with lab() as server:
+        runs = [
+            (time_netron(server.browser, path), *time_explorer(server, path), time_show(path))
+            for _ in range(parser.parse_args().runs)
+        ]
+    theirs, *ours = map(statistics.median, zip(*runs, strict=True))
+    print(f"Netron draws Kokoro: {theirs:.2f} s (wall, median of {len(runs)})")
+    names = (
+        "cell to first picture (goal 5×)",
+        "opening a group (goal 10×)",
+        "onnxtool show -o x.svg (goal 5×)",
+    )
+    for name, seconds in zip(names, ours, strict=True):
+        print(f"{name}: {seconds:.2f} s, {theirs / seconds:.1f}× as fast")
+
+
+if __name__ == "__main__":
+    main()
