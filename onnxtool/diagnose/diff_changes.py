@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -13,6 +13,7 @@ from onnx import TypeProto
 from onnxtool.diagnose.diff_content import Content
 from onnxtool.diagnose.diff_match import Pairs
 from onnxtool.graph import text
+from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, type_text
 
@@ -65,7 +66,7 @@ class _Comparison:
                 name=node.label,
                 op=node.op,
                 aspect="node",
-                after=text.node_text(second, node),
+                after=_call_text(second, node),
             )
             for node in second.nodes
             if node not in self.kept
@@ -84,7 +85,7 @@ class _Comparison:
         if twin := self.pairs.nodes.get(node):
             yield from self._of(node, twin, self._differences(node, twin))
         else:
-            line = text.node_text(self.before.graph, node)
+            line = _call_text(self.before.graph, node)
             yield Change(
                 change="removed", node_before=node.id, name=node.label, op=node.op, aspect="node", before=line
             )
@@ -133,9 +134,9 @@ class _Comparison:
                 if not (a.producer and self.values.get(a) is b):  # a Constant has a row of its own
                     yield from self._weight(a, b)
                 return
-            gone = a not in self.values and not self.before.stored(a) and (a.producer not in self.pairs.nodes)
-            fresh = b not in self.known and not self.after.stored(b) and (b.producer not in self.kept)
-            if gone or fresh or self.values.get(a) is b:
+            gone = _only_here(a, self.values, self.pairs.nodes)
+            fresh = _only_here(b, self.known, self.kept)
+            if gone or fresh or self.values.get(a) is b or (a.is_missing and b.is_missing):
                 return
         if a or b:
             yield Change(aspect=aspect, item=f"{aspect} {place}", before=_name(a), after=_name(b))
@@ -202,6 +203,20 @@ class _Comparison:
         for place in sorted(set(range(len(other.outputs))) - set(outputs.values())):
             b = other.outputs[place]
             yield Change(change="added", aspect="output", item=b.name, after=type_text(b.declared))
+
+
+def _only_here(value: Value, values: Container[Value], nodes: Container[Node]) -> bool:
+    """Whether an input or a node that has no partner gives `value`."""
+    if value.constant is not None or value.is_missing:
+        return False
+    return value not in values and value.producer not in nodes
+
+
+def _call_text(graph: Graph, node: Node) -> str:
+    """For instance `Gemm(float32[1,8], float32[4,8]) {transB=1}`."""
+    inputs = ", ".join(type_text(graph.types.get(value)) if value else "_" for value in node.inputs)
+    settings = ", ".join(map("=".join, text.attribute_texts(graph, node).items()))
+    return f"{node.op}({inputs})" + (f" {{{settings}}}" if settings else "")
 
 
 def _name(value: Value | None) -> str:

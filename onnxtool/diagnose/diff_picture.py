@@ -37,7 +37,7 @@ def paint(view: View, diff: Diff, side: str) -> None:
     # A constant is drawn inside its reader, which must not look removed because the constant is.
     hosts = view.folding.tree.host
     kinds = {node: kind for node, kind in kinds.items() if node not in hosts or kind == "changed"}
-    view.overlay = _Changes(view.graph, {node.id: kind for node, kind in kinds.items()}, side)
+    view.overlay = _Changes(view.graph, {node.id: kind for node, kind in kinds.items()}, "")
     view.overlay.numeric = False
     view.overlay.tones = {kind: tone for kind, tone in TONES.items() if kind in ("same", *kinds.values())}
     view.folding.reveal_some(kinds, BOXES)

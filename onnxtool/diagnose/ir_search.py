@@ -232,7 +232,7 @@ class _Search:
             rows = [member.problem("compile", "combination", message, own_words(outcome)) for member in group]
             return [_Finding(rows, outcome)]
         cause, message = explain(
-            self.trials, layer, outcome, self.types, lambda types: self._attempt(alone, types).ok
+            self.trials, layer, outcome, self.types, lambda types: self._attempt(alone, types)
         )
         return [_Finding([node.problem("compile", cause, message, own_words(outcome))], outcome)]
 

@@ -24,6 +24,7 @@ class IrTrials:
     version: int
     timeout: float | None
     memory: int | None
+    homes: dict[str, str | None] = field(default_factory=dict)  # for each op asked about, an opset with it
     _seen: dict[tuple[bytes, bool], Outcome] = field(default_factory=dict)
 
     def attempt(

@@ -14,6 +14,7 @@ import requests
 
 from onnxtool.core import progress
 from onnxtool.core.errors import Cancelled, ModelError
+from onnxtool.core.privacy import silence_telemetry
 from onnxtool.graph.remote import RemoteSource, Unreachable, report_download
 from onnxtool.graph.source import hub_title
 
@@ -69,6 +70,7 @@ def _match(text: str, forms: list[str]) -> Address | None:
 
 class HubSource(RemoteSource):
     def __init__(self, place: Address, *, cache: bool = True) -> None:
+        silence_telemetry()
         from huggingface_hub import constants, get_token
 
         super().__init__(place.url, token=None if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else get_token())
@@ -140,7 +142,7 @@ class HubSource(RemoteSource):
                     repo_type=place.kind,
                     revision=place.revision,
                     endpoint=_endpoint(),
-                    tqdm_class=_reporter(self.name),
+                    tqdm_class=_reporter(self.name, self.size),
                 )
         except Cancelled:
             raise
@@ -154,19 +156,22 @@ def _is_commit(revision: str) -> bool:
     return bool(re.fullmatch("[0-9a-f]{40}", revision))
 
 
-def _reporter(name: str) -> Any:
+def _reporter(name: str, size: int) -> Any:
     """A progress bar for the hub's library that draws nothing, and reports to our watcher instead."""
     from tqdm import tqdm
 
     watcher = progress.current()
+    done = 0.0  # by the bar that is furthest: one download may have several
 
     class Reporter(tqdm):
         def __init__(self, *, total: float | None = None, initial: float = 0, **_: Any) -> None:
             super().__init__(total=total, initial=initial, disable=True)
 
         def update(self, n: float | None = 1) -> None:
+            nonlocal done
             self.n += n or 0
+            done = max(done, min(self.n, size))
             with progress.watching(watcher):  # it may be called from another thread
-                report_download(name, self.n, self.total)
+                report_download(name, done, size)
 
     return Reporter

@@ -69,9 +69,10 @@ def _take_in(tensor: TensorProto, weights: Weights) -> None:
 class IrFiles(Source):
     """The .xml of a model. Its local copy has the .bin beside it, under the name that OpenVINO expects."""
 
-    def __init__(self, xml: Source, folder: Folder | None = None) -> None:
+    def __init__(self, xml: Source, folder: Folder | None = None, weights: Source | None = None) -> None:
         self._xml = xml
         self._folder = folder  # held, so that temporary files last as long as the model
+        self._weights = weights
         self._copy: Path | None = None
         self.name, self.size, self.remote, self.traffic = xml.name, xml.size, xml.remote, xml.traffic
         self.weights_name = PurePosixPath(xml.name).stem + ".bin"
@@ -80,8 +81,7 @@ class IrFiles(Source):
         return self._xml.read(offset, length)
 
     def sibling(self, location: str) -> Source:
-        # Not `location`: the worker's copy of the files may go by another name.
-        return self._xml.sibling(self.weights_name)
+        return self._weights or self._xml.sibling(location)
 
     def owned(self) -> list[Path]:
         return self._xml.owned()
@@ -101,12 +101,14 @@ class IrFiles(Source):
         return self._copy
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return IrFiles, (FileSource(self.local()),)
+        weights = self.weights_path()
+        return IrFiles, (FileSource(self.local()), None, weights and FileSource(weights))
 
 
 def lay_out(folder: Path, xml: bytes, weights: Path | None) -> Path:
     """Write `xml` into a temporary folder, with a link to its weights."""
-    path = files.write(folder / "model.xml", xml)
+    path = folder / "model.xml"
+    path.write_bytes(xml)
     if weights:
         try:
             path.with_suffix(".bin").symlink_to(weights)

@@ -195,7 +195,7 @@ class RemoteSource(Source):
                         raise _NoRanges(response)
                     if self._receive(response, out, start, end):
                         return
-                    trouble = "the server sent only a part"
+                    trouble = "the connection keeps dropping"
                 except requests.RequestException as error:
                     trouble = _trouble(error)
                 response = None
@@ -219,6 +219,7 @@ class RemoteSource(Source):
                 out.seek(0)
                 out.truncate()
             wanted = min(end or self.size, self.size) - start
+            response.raw.enforce_content_length = False  # keep what came before a drop
             for chunk in response.iter_content(_CHUNK):
                 out.write(chunk)
                 self.traffic.bytes += len(chunk)
@@ -230,7 +231,7 @@ class RemoteSource(Source):
                     break  # it ignores the end of the range
         if response.status_code == 206 and out.tell() > wanted:
             out.truncate(wanted)
-        return response.status_code == 200 or out.tell() >= wanted
+        return out.tell() >= wanted
 
     def _get(self, start: int, end: int | None) -> requests.Response:
         headers = {"Accept-Encoding": "identity"}

@@ -28,7 +28,7 @@ class DiffView(widgets.VBox):
     def __init__(self, diff: Diff | None = None) -> None:
         self.diff: Diff | None = None
         self.before, self.after = GraphView(), GraphView()
-        self.table = _ChangeTable(wrap="difference", empty="No changes.")
+        self.table = _ChangeTable(empty="No changes.")
         self._headline, *self._captions = (_label() for _ in range(3))
         self._following = False
         self._rows: list[tuple[int | None, int | None]] = []
@@ -49,13 +49,16 @@ class DiffView(widgets.VBox):
         changes = diff.changes
         ids = changes[["node_before", "node_after"]].astype(object)
         self._rows = list(ids.where(ids.notna(), None).itertuples(index=False, name=None))
-        said = (changes.item + ": ").where(changes.item != "", "") + changes.before
+        said = (changes["item"] + ": ").where(
+            ~changes.aspect.isin(["node", "weight", "type"]), ""
+        ) + changes.before
         said += (" → " + changes.after).where((changes.before != "") & (changes.after != ""), changes.after)
+        names = changes.name.fillna(changes["item"])
         with self._leading():
             self._headline.value = "<br>".join(
                 [f"<b>{html.escape(diff.headline)}</b>", *map(html.escape, diff.notes)]
             )
-            self.table.frame = changes[["change", "op", "aspect", "name"]].assign(difference=said)
+            self.table.frame = changes[["change", "op", "aspect"]].assign(difference=said, name=names)
             for side, caption in zip(("before", "after"), self._captions, strict=True):
                 picture, model = getattr(self, side), getattr(diff, side)
                 caption.value = f"<b>{side.title()}</b> {html.escape(model.title)}"
