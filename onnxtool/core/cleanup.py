@@ -19,6 +19,7 @@ from onnxtool.core.errors import OutputError
 _lock = threading.RLock()
 _guardian: subprocess.Popen[bytes] | None = None
 _root: Path | None = None
+_adopted = False
 
 
 def guard(item: int | Path) -> None:
@@ -32,6 +33,8 @@ def release(item: int | Path) -> None:
 
 def _tell(sign: str, item: int | Path) -> None:
     global _guardian
+    if _adopted:
+        return  # the parent removes this process's group and folder
     with _lock:
         if _guardian is None or _guardian.poll() is not None:
             _guardian = subprocess.Popen(
@@ -81,8 +84,8 @@ def scratch() -> Iterator[Path]:
 
 def adopt(folder: Path) -> None:
     """Keep temporary files in a folder that the parent process removes."""
-    global _root
-    _root = folder
+    global _root, _adopted
+    _root, _adopted = folder, True
 
 
 @atexit.register

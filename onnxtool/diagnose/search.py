@@ -119,14 +119,16 @@ class _Search:
         probed = self.suspects.get(node, node)
         if probed not in self.reasons:
             piece, outcome = self._attempt([probed], small=True)
-            if outcome.status == "error" and (broken := broken_rule(piece.graph)):
+            broken = broken_rule(piece.graph) if outcome.status == "error" else None
+            # Guessed ranks can break the rules by themselves, and must not hide a fault of another kind.
+            if not broken or (broken[0] == "shape" and not self.pieces.guessed.isdisjoint(probed.reads)):
+                self.reasons[probed] = explain(self.trials, piece.graph, outcome)
+            else:
                 # What an invalid node declares of its outputs cannot be held against those who read them.
                 twins = [probed, *(other for other, its in self.suspects.items() if its is probed)]
                 self.pieces.distrust([v for twin in twins for v in twin.writes], dtypes=broken[0] == "dtype")
                 self.reasons[probed] = broken
                 self.invalid.add(probed)
-            else:
-                self.reasons[probed] = explain(self.trials, piece.graph, outcome)
         return self.reasons[probed]
 
     def _settle(self, group: list[Node]) -> None:
@@ -185,12 +187,14 @@ class _Search:
         """Whether cutting out an earlier culprit, and not the node itself, can explain its failure."""
         if cause in ("op", "function"):
             return False
-        loose = {value for value in piece.inputs.values() if value.producer}
+        loose = {value for value in piece.inputs.values() if value.producer or value.declared is None}
         borders = loose.union(value for value in piece.outputs.values() if value not in self.graph.outputs)
         if not all(map(self._passes_through, borders.intersection([*node.reads, *node.writes]))):
             return self._print(outcome) != self.failure
         if cause == "dtype":
-            return self.pieces.dtype_is_guessed(node) and not loose.isdisjoint(self.pieces.guessed_dtypes)
+            guessed = self.pieces.guessed_dtypes
+            clash = self.suspects.get(node, node) in self.invalid and not guessed.isdisjoint(node.reads)
+            return (clash or self.pieces.dtype_is_guessed(node)) and not loose.isdisjoint(guessed)
         if cause in ("opset", "attribute", "optional") or self.pieces.fully_known(node):
             return False
         upstream = {value for other in ancestors(node.reads, loose) for value in other.reads}.union(

@@ -13,7 +13,7 @@ from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value
 from onnxtool.graph.text import attributes
-from onnxtool.graph.types import DTYPES, dtype_of, is_tensor, shape_of
+from onnxtool.graph.types import DTYPES, dtype_of, is_tensor, shape_of, static_shape
 from onnxtool.graph.weights import location
 
 _COMMON = [TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL, TensorProto.UINT8, TensorProto.STRING]
@@ -81,7 +81,8 @@ class _Guesser:
         # A body's last inputs are its owner's last inputs: the loop-carried and scanned values.
         outer = scope.owner.inputs[::-1] if scope.owner else []
         for index, value in enumerate(scope.inputs[::-1]):
-            self._settle(value, None, [v for v in outer[index : index + 1] if v], sure=False)
+            beside = [other for node in value.consumers for other in node.reads if other is not value]
+            self._settle(value, None, [*filter(None, outer[index : index + 1]), *beside], sure=False)
         for node in scope.nodes:
             for body in node.bodies:
                 self.visit(body)
@@ -125,7 +126,7 @@ class _Guesser:
         shape = next((s for s in (shape_of(known), shape_of(inferred)) if s is not None), None)
         if shape is None:
             ranks = [len(s) for s in map(shape_of, sources) if s is not None]
-            shape = (None,) * (self._rank(value) or next(iter(ranks), 2))
+            shape = (None,) * (self._target_rank(value) or self._rank(value) or next(iter(ranks), 2))
         self.types[value] = helper.make_tensor_type_proto(dtype, shape)
 
     def _dtype(self, value: Value, sources: list[TypeProto | None]) -> int:
@@ -138,6 +139,13 @@ class _Guesser:
             allowed = schemas.allowed_dtypes(node, node.inputs.index(value))
             choices = [dtype for dtype in choices if dtype in allowed] or choices
         return choices[0]
+
+    def _target_rank(self, value: Value) -> int | None:
+        """The length of the shape that the producer is told to give."""
+        node = value.producer
+        if node and node.op in ("Reshape", "Expand", "ConstantOfShape") and node.reads:
+            return next(iter(static_shape(self.types.get(node.reads[-1])) or ()), None)
+        return None
 
     def _rank(self, value: Value) -> int | None:
         """The rank that a consumer demands."""
