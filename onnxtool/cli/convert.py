@@ -30,7 +30,10 @@ def run(words: list[str]) -> int:
         return common.finish(result, args)
     if result.text is None or args.json:
         raise InputError(f"Say where to write the {result.target} model, with --out.")
-    sys.stdout.write(result.text)
+    if sys.stdout.isatty():
+        print("\n".join(map(printable, result.text.split("\n"))), end="")
+    else:
+        sys.stdout.buffer.write(result.text.encode())
     lost = [f"{file.name} was not written; give --out to get it." for file in result.files[1:]]
     for note in (*result.notes, *lost):
         print("onnxtool:", printable(note), file=sys.stderr)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Annotated, Any
 
 import onnx
@@ -74,7 +75,7 @@ class Exporter(Converter):
 
     def survey(self, job: Job) -> list[Problem]:
         opset, batch = job.options["opset"], job.options["batch"]
-        if not isinstance(opset, int) or opset not in self.opsets:
+        if not isinstance(opset, Integral) or opset not in self.opsets:
             raise InputError(f"`opset` must be from {self.opsets[0]} to {self.opsets[-1]}, not {opset!r}.")
         if batch is not None and not (isinstance(batch, str) and batch):
             raise InputError(f'`batch` is the name of the batch dimension, such as "batch", not {batch!r}.')
@@ -87,7 +88,7 @@ class Exporter(Converter):
         opset: Annotated[int, "the ONNX opset to write"] = DEFAULT_OPSET,
         batch: Annotated[str | None, "make the batch dimension symbolic, under this name"] = None,
     ) -> None:
-        export = _Export(job, opset, batch)
+        export = _Export(job, int(opset), batch)
         graph = export.run()
         outcome = worker.call(_check, graph, lane="shapes")
         if not outcome.ok:

@@ -13,6 +13,7 @@ from onnxtool.converters.job import ConversionError
 from onnxtool.core import worker
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
+from onnxtool.graph.faults import faults
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.write import on_disk
@@ -42,18 +43,14 @@ def survey(graph: Graph, refusal: Callable[[Origin], str | None]) -> list[Proble
     try:
         listed, said = call(_inventory, graph, doing="read the model")
     except ConversionError as error:
-        return error.findings
+        return [*error.findings, *faults(graph)]
     found: dict[Any, Problem] = {}
     for item, node in zip(listed, locate(graph, listed), strict=True):
         op = node.op if node else item.op
         if item.op == _NO_RULE:
             row = problem(item, node, "op", f"OpenVINO has no rule for {op}.")
         elif item.op == _REFUSED:
-            reason = _reason(said, op)
-            cause = next(
-                (cause for pattern, cause in OpenVino.causes if re.search(pattern, reason)), "unknown"
-            )
-            row = problem(item, node, cause, f"OpenVINO's rule for {op} refuses this node: {reason}", said)
+            row = problem(item, node, *_refusal(said, op))
         elif item.is_extension and item.op != _GAP and (message := refusal(item)):
             row = problem(item, node, "op", message)
         else:
@@ -61,16 +58,17 @@ def survey(graph: Graph, refusal: Callable[[Origin], str | None]) -> list[Proble
         found.setdefault(node or item, row)
     if said and not found:
         message = f"OpenVINO cannot read the model: {OpenVino().reason(Outcome('error', message=said))}"
-        return [Problem(stage="convert", cause="unknown", message=message, detail=said)]
+        return [Problem(stage="convert", cause="unknown", message=message, detail=said), *faults(graph)]
     return sorted(found.values(), key=lambda row: -1 if row.node is None else row.node)
 
 
-def _reason(said: str, op: str) -> str:
-    """The last words of an op's own block in a conversion error."""
-    block = re.search(
-        rf"(?s)-- (\S+\.)?{re.escape(op)}(-\d+)? with a message:.*?(?=\n-- |\nSummary:|\Z)", said
-    )
-    return OpenVino().reason(Outcome("error", message=block[0] if block else said))
+def _refusal(said: str, op: str) -> tuple[Cause, str, str]:
+    """The cause, message and detail that an op's own block in a conversion error gives."""
+    block = re.search(rf"(?s)-- (\S+\.)?{re.escape(op)}(-\d+)? with a .*?(?=\n-- |\nSummary:|\Z)", said)
+    detail = block[0] if block else said
+    reason = OpenVino().reason(Outcome("error", message=detail))
+    causes = [cause for pattern, cause in OpenVino.causes if re.search(pattern, reason)]
+    return causes[0] if causes else "unknown", f"OpenVINO's rule for {op} refuses this node: {reason}", detail
 
 
 def _inventory(graph: Graph) -> tuple[list[Origin], str]:

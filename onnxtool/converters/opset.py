@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from numbers import Integral
 from typing import Annotated
 
 import onnx
@@ -15,6 +16,7 @@ from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.graph import mend, schemas, text, walk, write
 from onnxtool.graph.cut import cut
+from onnxtool.graph.faults import faults
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.types import type_text
@@ -31,9 +33,10 @@ class ToOpset(Converter):
         opset, newest = job.options["opset"], onnx.defs.onnx_opset_version()
         if opset is None:
             return []
-        if type(opset) is not int or not 1 <= opset <= newest:
+        if not isinstance(opset, Integral) or opset not in range(1, newest + 1):
             raise InputError(f"`opset` must be a whole number from 1 to {newest}, not {opset!r}.")
-        return [
+        cycles = [fault for fault in faults(job.model.graph) if fault.cause == "cycle"]
+        return cycles + [
             node.problem("convert", "opset", f"{node.op} needs opset {since} or later.", evidence="table")
             for node in job.model.graph.nodes
             if not node.domain and schemas.schema_of(node)
@@ -66,7 +69,7 @@ class ToOpset(Converter):
 def _moved(model: ModelProto, opset: int) -> ModelProto:
     moved = onnx.version_converter.convert_version(model, opset)
     needed = helper.find_min_ir_version_for(moved.opset_import, ignore_unknown=True)
-    moved.ir_version = max(moved.ir_version, needed)
+    moved.ir_version = max(4, needed)  # downwards too: a runtime that wants an old opset wants an old IR
     if (fault := _invalidity(moved)) and not _invalidity(model):
         raise ValueError(f"the result would be invalid: {fault}")
     return moved
@@ -88,7 +91,7 @@ def _invalidity(model: ModelProto) -> str:
 
 def _why(said: str) -> str:
     words = re.sub(r"^\S+:\d+: \S+: Assertion `.*?` failed:? ?", "", said.strip().partition("\n")[0])
-    return f"onnx's version converter cannot do this: {words or said.strip()}"
+    return f"onnx's version converter cannot do this: {words.replace('$', '') or said.strip()}"
 
 
 def _culprits(graph: Graph, opset: int) -> list[Problem]:

@@ -63,7 +63,7 @@ class Trace(Model):
                 graph.initializer.append(numpy_helper.from_array(np.asarray(step.weight), label[key]))
             else:
                 reads = [label[id(before)] for before in step.inputs]
-                shown = {key: str(value) for key, value in step.attributes.items()}
+                shown = {key: _shown(value) for key, value in step.attributes.items()}
                 item = helper.make_node(step.op, reads, [label[key]], label[key], domain=framework)
                 item.attribute.extend(helper.make_attribute(*pair) for pair in shown.items())
                 graph.node.append(item)
@@ -72,6 +72,12 @@ class Trace(Model):
         graph.output.extend(_info(label[id(node)], found[id(node)][1]) for node in outputs)
         super().__init__(onnx_file.from_proto(proto))
         self.graph.name = name
+
+
+def _shown(value: Any) -> Any:
+    """An attribute as ONNX can hold it."""
+    flat = isinstance(value, list | tuple) and value and all(type(item) is int for item in value)
+    return value if flat or type(value) in (int, float) else str(value)
 
 
 def _info(name: str, step: Step) -> Any:

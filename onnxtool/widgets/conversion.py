@@ -36,7 +36,8 @@ class ConversionView(VBox):
         self.outcome: GraphView | Log | Table | None = None
         self.handlers = Table(empty="The model has no nodes.")
         self.detail = Log(empty="Choose a node to see its handler, and what that made of it.")
-        self._owners: dict[int, int] = {}  # the source node of each node of the resulting model
+        self.detail.add_class("ot-code")
+        self._owners: dict[int | None, int] = {}  # the source node of each node of the result
         self._steps = [*result.earlier, result]
         self._coverage = Label()
         self._right = _pane()
@@ -111,7 +112,7 @@ class ConversionView(VBox):
         lines = {line: number for line, number in pairs if line and claims[line] == 1}
         shown = result.text or "\n".join(map(str, result.files))
         title = result.files[0].name if result.files else ""
-        return Log(shown, link=lambda line: lines.get(line.strip()), title=title)
+        return Log(shown, link=lambda line: lines.get(line.strip()), title=title).add_class("ot-code")
 
     def _choose_op(self, change: dict[str, Any]) -> None:
         if change["new"] is None:

@@ -43,6 +43,11 @@ def test_a_node_that_the_version_converter_cannot_move_is_found():
     assert result.problems[["op", "cause"]].values.tolist() == [["ReduceMax", "opset"]]
 
 
+@pytest.mark.parametrize("options", [{"to": "onnx", "opset": 21}, {"to": "openvino"}])
+def test_a_cycle_is_named(options):
+    assert "cycle" in ot.convert(CASES / "reader/cycle.onnx", **options).problems.cause.tolist()
+
+
 def test_local_functions_move_too():
     result = ot.convert(CASES / "ov_local_function.onnx", to="onnx", opset=21)
     onnx.checker.check_model(result.files[0], full_check=True)

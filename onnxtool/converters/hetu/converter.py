@@ -98,7 +98,7 @@ def trace(executor: Any, inputs: Sequence[Any], outputs: Sequence[Any], name: st
                 f"The shape of {node.name} is not known. Hetu works shapes out as it runs, so call "
                 "`executor.run` once, on a graph that has this node, before the export."
             )
-        step.attributes = {key: vars(node)[key] for key in SETTINGS if vars(node).get(key) is not None}
+        step.attributes = {key: held for key in SETTINGS if (held := getattr(node, key, None)) is not None}
         return step
 
     return Trace("hetu", describe, inputs, outputs, name)

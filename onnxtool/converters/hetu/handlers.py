@@ -212,7 +212,7 @@ def reduce(b: Builder, node: Any, x: Tensor) -> Tensor:
 
 @handlers.register("OneHotOp")
 def one_hot(b: Builder, node: Any, indices: Tensor) -> Tensor:
-    return b.op("OneHot", b.cast(indices, np.int64), np.int64(node.num_classes), np.float32([0, 1]))
+    return b.op("OneHot", b.cast(indices, np.int64), np.int64(node.num_classes), np.array([0, 1], np.float32))
 
 
 @handlers.register("EmbeddingLookUp")
@@ -285,6 +285,7 @@ def split(b: Builder, node: Any, x: Tensor) -> Tensor:
     sizes, dims = _ran(x.shape), list(x.dims or ())
     for axis, index, pieces in zip(node.axes, node.indices, node.splits, strict=True):
         last = index == pieces - 1
+        span: tuple[Any, Any]
         if x.varies(axis):
             part = b.op("Div", b.op("Gather", b.op("Shape", x), [axis]), [pieces])
             span = b.op("Mul", part, [index]), [_END] if last else b.op("Mul", part, [index + 1])

@@ -97,7 +97,7 @@ def content(node: Any) -> tuple[Any, ...]:
     kind, shape = node.get_element_type().to_string(), list(node.get_output_shape(0))
     if not all(shape):
         return kind, shape
-    return kind, shape, node.get_value_strings() if kind == "string" else memoryview(_bytes(node))
+    return kind, shape, node.get_value_strings() if kind == "string" else _bytes(node).data
 
 
 @handlers.register("ReadValue", since=6)

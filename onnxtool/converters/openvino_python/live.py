@@ -39,6 +39,8 @@ class Extras:
             self._nodes[unique] = _Extra(name, [_plain(place.get_rt_info()) for place in _places(node)])
 
     def restore(self, model: Any) -> None:
+        for key in set(model.get_rt_info().keys()) - set(self._info):  # what saving and reading added
+            del model.get_rt_info()[key]
         for key, value in self._info.items():
             model.set_rt_info(value, key)
         for node in openvino_nodes.walk(model):

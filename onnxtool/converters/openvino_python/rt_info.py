@@ -1,5 +1,6 @@
 """Reads rt_info: plain values as they are, and OpenVINO's own attributes as the IR would hold them."""
 
+import re
 from typing import Any
 from xml.etree import ElementTree
 
@@ -8,6 +9,7 @@ from onnxtool.core import cleanup
 
 LAYOUT = "layout_0"
 
+_OWN_KEY = re.compile(r"\w+_\d+")  # a type and its version
 _unsaved: set[str] = set()  # the keys of attributes that no IR keeps, such as caches
 
 
@@ -23,7 +25,8 @@ def entries(info: Any) -> dict[str, Any]:
         except TypeError:  # a C++ object
             fields = _fields(key, held)
             if fields is None:
-                _unsaved.add(key)
+                if _OWN_KEY.fullmatch(key):
+                    _unsaved.add(key)
                 continue
             value = call("attribute", fields)
         found[key] = value

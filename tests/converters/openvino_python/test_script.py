@@ -24,9 +24,7 @@ def through_convert(model):
     assert result.ok, result
     assert not [note for note in result.notes if "differs" in note]
     rebuilt = proof.build(result.files[0])
-    assert [(n.get_type_info().name, n.friendly_name) for n in rebuilt.get_ordered_ops()] == [
-        (n.get_type_info().name, n.friendly_name) for n in model.get_ordered_ops()
-    ]
+    assert proof.saved(rebuilt) == proof.saved(model)
     return rebuilt, result
 
 
@@ -120,6 +118,15 @@ def test_state_lasts_across_calls():
     model = ov.Model([ops.result(halves.output(0))], [sink], [x], "stateful")
     calls = [[np.arange(4, dtype=np.float32)]] * 3
     assert outputs(through_convert(model)[0], *calls) == [[[1, 3]], [[3, 6]], [[5, 9]]]
+
+
+def test_an_input_may_be_an_output_twice():
+    x = ops.parameter([2], np.float32)
+    results = [ops.result(x), ops.result(x)]
+    for result, name in zip(results, "ab", strict=True):
+        result.output(0).set_names({name})
+    rebuilt, _ = through_convert(ov.Model(results, [x]))
+    assert [port.names for port in rebuilt.outputs] == [{"a"}, {"b"}]
 
 
 def test_a_tensor_iterator_over_an_lstm_cell():
