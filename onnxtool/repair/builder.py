@@ -188,8 +188,12 @@ class Builder:
 
     def copy(self, x: Tensor) -> Tensor:
         """The same value under a new name, from a node of its own."""
-        y = self._fresh("Identity", x.type)
-        self.frame.nodes.append(helper.make_node("Identity", [self.stored(x)], [y.name]))
+        y = self._fresh("copy", x.type)
+        if x.name or self.opsets[""] < 9:  # Constant had only floats then
+            node = helper.make_node("Identity", [self.stored(x)], [y.name])
+        else:
+            node = helper.make_node("Constant", [], [y.name], value=numpy_helper.from_array(x.value))
+        self.frame.nodes.append(node)
         return y
 
     def stored(self, x: Tensor) -> str:

@@ -76,21 +76,22 @@ class _Editor:
         self.graph, self.facts, self.builder = graph, facts, builder
         self.replaced: list[int] = []
         self._tensors: dict[Value, Tensor] = {}
+        self._ends = {
+            value for scope in graph.index.scopes for value in scope.outputs
+        }  # their names must stay
         self._node_names = {node.name for node in graph.nodes}
 
     def run(self, rule: Rule, chosen: Callable[[Node], bool]) -> None:
         graph = self.graph
-        used = {value for scope in graph.index.scopes for value in scope.outputs}
-        idle = {value.name for value in graph.index.values if not value.consumers and value not in used}
-        idle -= {value.name for node in graph.live for value in node.writes}
+        idle = {value.name for value in graph.index.values if not value.consumers and value not in self._ends}
         domains = {node.domain for node in graph.nodes}
-        called = {node.function.path for node in graph.nodes if node.function}
+        had_calls = any(node.function for node in graph.nodes)
         # Inner scopes go first, since rebuilding a scope copies the bodies in it.
         for scope in reversed(graph.index.scopes):
             if not scope.in_function and (nodes := set(filter(chosen, scope.nodes))):
                 self._rebuild(scope, nodes, rule)
         _prune(graph.proto.graph, idle)
-        _update_header(graph.proto, self.builder.opsets, domains, bool(called))
+        _update_header(graph.proto, self.builder.opsets, domains, had_calls)
 
     def needs_restating(self, node: Node) -> bool:
         if node.function:
@@ -166,15 +167,14 @@ class _Editor:
         """Make `result` the value that the old node's readers get."""
         builder = self.builder
         own = any(result.name in node.output for node in builder.frame.nodes[start:])
-        if own and result.name not in renames:
+        earlier = value.scope.values.get(result.name)
+        inner = earlier is not None and earlier.producer is not None and earlier not in self._ends
+        if result.name not in renames and (own or (inner and value in self._ends)):
             renames[result.name] = value.name
-        elif value in value.scope.outputs or any(value in body.outputs for body in self._bodies(value)):
+        elif value in self._ends:
             renames[builder.copy(result).name] = value.name
         else:
             renames[value.name] = builder.stored(result)
-
-    def _bodies(self, value: Value) -> list[Scope]:
-        return [scope for scope in self.graph.index.scopes if scope.owner and value in scope.owner.captures]
 
     def _label(self, old: Node, made: list[NodeProto]) -> None:
         """New nodes stay in the old one's name scope, and its successor keeps its name."""

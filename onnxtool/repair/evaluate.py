@@ -15,7 +15,8 @@ from onnxtool.graph.constants import MAX_ELEMENTS, RANDOM_OPS
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, static_shape
 from onnxtool.repair.tensor import Call, Declined, Tensor, element_type
 
-MAX_FOLDED = 1 << 18  # elements; larger weights stay on disk, behind the node that changes them
+MAX_FOLDED = 1 << 18  # elements
+MAX_WEIGHT = 1 << 13  # larger weights stay on disk, behind the node that changes them
 
 
 def _fits(x: Tensor, limit: int) -> bool:
@@ -113,7 +114,7 @@ def shortcut(call: Call) -> list[Any] | None:
         if call.op == "Concat" and len(call.inputs) == 1:
             return [x]
     inputs, outputs = [x for x in call.inputs if x], [y for y in call.outputs if y]
-    small = all(_fits(x, MAX_FOLDED) for x in (*inputs, *outputs))
+    small = all(_fits(x, MAX_WEIGHT if x.name else MAX_FOLDED) for x in (*inputs, *outputs))
     if small and all(x.is_constant for x in inputs) and call.op not in (*RANDOM_OPS, "Dropout", "If", "Loop"):
         return computed(call)
     return None

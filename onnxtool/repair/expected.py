@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.core import progress
+from onnxtool.core.errors import ModelError
 from onnxtool.diagnose.excerpt import Excerpts
 from onnxtool.diagnose.tolerance import Difference, difference, onnx_dtype, type_tolerance, worst
 from onnxtool.diagnose.trace import as_typed, patience, trace_reference
@@ -25,7 +27,12 @@ class Expected:
     """A model with inputs. Its outputs and inner values are computed when first needed."""
 
     def __init__(self, graph: Graph, feeds: Feeds, runners: list[Backend], timeout: float | None) -> None:
-        self.graph = mend.unique_names(mend.sorted_nodes(graph))
+        # The references are shown the plainest form: each minds other things.
+        graph = mend.sorted_nodes(graph)
+        if graph.proto.functions:
+            with contextlib.suppress(ModelError):
+                graph = mend.inlined(graph)
+        self.graph = mend.unique_names(graph)
         self.feeds, self.runners, self.timeout = feeds, runners, timeout
         self.failures: dict[str, str] = {}  # why a reference could not run the model
         self._answers: dict[Backend, Outputs | None] = {}

@@ -96,7 +96,7 @@ def _expand(node: Call, schema: Any, op: Builder) -> Any:
     function = onnx.FunctionProto.FromString(data)
     if not function.node:
         raise Declined(f"the standard has no body for this {node.op}")
-    return op.expand(function, node, {node.domain: version} | opsets_of(function))
+    return op.expand(function, node, op.opsets | {node.domain: version} | opsets_of(function))
 
 
 def converted(node: Call, op: Builder) -> Any:

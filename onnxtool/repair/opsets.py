@@ -165,6 +165,10 @@ def _hamming(call: Call, up: bool) -> Call:
     return call.changed(alpha=25 / 46, beta=21 / 46) if up else _redefined(call, up)
 
 
+def _mean_variance(call: Call, up: bool) -> Call:
+    return call.changed(axes=call["axes"])  # onnx's checker fails on the older version without them
+
+
 def _redefined(call: Call, up: bool) -> Call:
     raise Declined(f"{call.op} is defined differently there")
 
@@ -180,6 +184,7 @@ _ADAPTERS: dict[str, dict[int, Callable[[Call, bool], Call]]] = {
     "DFT": {20: _dft},
     "Mod": {28: _mod},
     "HammingWindow": {29: _hamming},
+    "MeanVarianceNormalization": {29: _mean_variance},
     "GroupNormalization": {21: _redefined},
     "Scan": {9: _redefined},
     "Upsample": {7: _redefined},

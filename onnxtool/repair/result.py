@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.backends.base import Backend
 from onnxtool.core.display import count
+from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.diagnose.tolerance import percent
+from onnxtool.graph import walk, wire
+from onnxtool.graph.weights import location
 from onnxtool.model import Model
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Verdict
@@ -77,7 +81,7 @@ class FixResult(Result):
             side = "its outputs" if verdict.ran else f"its outputs on {verdict.runner}"
             size = f"off by {percent(verdict.gap.error)}" if verdict.gap.error else "exactly"
             proven.append(f"{side} match the original's on {verdict.reference} for these inputs ({size})")
-        if self.predicted:
+        if self.predicted and not verdict.findings:
             unproven.append(
                 f"that {self.backend} compiles it or gives these numbers; only its list of ops was asked"
             )
@@ -98,6 +102,12 @@ class FixResult(Result):
     def steps(self) -> pd.DataFrame:
         """A row per step, in the order of `history`."""
         return steps_table(self.history)
+
+    def save(self, path: PathLike) -> Path:
+        """Write `model`, with its weights beside it if the original had them so."""
+        original = self.history[0].before if self.history else self.model
+        external = any(location(t) not in (None, wire.IN_SOURCE) for t in walk.tensors(original.graph.proto))
+        return self.model.save(path, external_data=external or None)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

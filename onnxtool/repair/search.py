@@ -141,6 +141,10 @@ def _matching(state: State, names: set[str], kind: Hashable) -> list[Node]:
     return [node for node in nodes if state.kind(node) == kind]
 
 
+def _only_passes_on(graph: Graph) -> bool:
+    return all(node.op == "Identity" for node in graph.nodes)
+
+
 class Stale(Exception):
     """The fault may be gone since it was found."""
 
@@ -205,7 +209,11 @@ class Search:
                 step = self._apply(piece, move, [node], problem)
                 family = {member.output or "" for member in group} | step.added
                 further = (*path, (node.op, problem.cause, move.name))
-                rest = self._settle(piece.after(step), family, further)
+                if piece is not state and move.rule and _only_passes_on(step.after.graph):
+                    rest = []  # in the model, its readers will read its input
+                    self._demand_equivalence(piece.after(step))
+                else:
+                    rest = self._settle(piece.after(step), family, further)
             except Declined as reason:
                 reasons.setdefault(move.name, str(reason))
             else:
@@ -332,6 +340,6 @@ class Search:
                 made = edit.rewrite(graph, facts, nodes, move.rule, fallbacks)
             else:
                 made = edit.shift(graph, facts, move.opset or 0, fallbacks)
-        if made.graph.proto == graph.proto:
+        if made.graph.proto == graph.proto and not _only_passes_on(graph):
             raise Declined("it changes nothing")
         return Step.of(graph, made, move, nodes, problem.message)

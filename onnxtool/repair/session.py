@@ -50,9 +50,9 @@ class Proposal:
 class _Stage:
     """The model after some steps. It is judged when first asked."""
 
-    def __init__(self, judge: Judge, state: State, history: list[Step]) -> None:
+    def __init__(self, judge: Judge, state: State, history: list[Step], start: Model) -> None:
         self.judge, self.state, self.history = judge, state, history
-        self.model = Model(state.graph)
+        self.model = history[-1].after if history else start
 
     @cached_property
     def verdict(self) -> Verdict:
@@ -123,7 +123,7 @@ class Repair:
         self._search = Search(self._judge, built_in.rules if rules is None else rules)
         feeds = make_inputs(graph, inputs, seed=seed)
         self._expected = Expected(graph, feeds, references(reference, graph), timeout)
-        self._stages = [_Stage(self._judge, State(graph, self._expected), history)]
+        self._stages = [_Stage(self._judge, State(graph, self._expected), history, model)]
         self._declined: dict[Any, str] = {}
 
     @property
@@ -151,7 +151,7 @@ class Repair:
         return self._stages[-1].verdict.source
 
     def propose(self, node: int | str | None = None) -> Proposal:
-        """A tested rewrite for a guilty node (its id, name or first output), else for the first problem."""
+        """A tested rewrite for a problem: that of a node (id, output or name), of a cause, or the first."""
         with progress.shown():
             return self.propose_for(self._problem(node))
 
@@ -160,7 +160,7 @@ class Repair:
         stage = self._stages[-1]
         fault = next((fault for fault in stage.faults if problem in fault.problems), None)
         try:
-            return self._propose(fault, stale=False) if fault else Proposal([], "nothing calls its function")
+            return self._propose(fault, stale=False) if fault else Proposal([], "no node is at fault")
         except Stale:
             return Proposal([], "the node has no output")
 
@@ -173,10 +173,10 @@ class Repair:
             raise InputError("The model has changed since this was proposed. Call `propose` again.")
         for step in proposal.steps:
             state = state.after(step)
-        self._stages.append(_Stage(self._judge, state, stage.history + proposal.steps))
+        self._stages.append(_Stage(self._judge, state, stage.history + proposal.steps, stage.model))
 
     def undo(self) -> None:
-        """Take back the last `apply`."""
+        """Take back the last `apply` or `finish`."""
         if len(self._stages) == 1:
             raise InputError("There is nothing to undo.")
         self._stages.pop()
@@ -184,10 +184,15 @@ class Repair:
     def finish(self) -> FixResult:
         """Mend all that can be mended, and return the `result`."""
         with progress.shown():
-            self._declined = {}
-            for _ in range(MAX_ROUNDS):
-                if not self._round():
-                    break
+            self._declined, depth = {}, len(self._stages)
+            try:
+                for _ in range(MAX_ROUNDS):
+                    if not self._round():
+                        break
+            except BaseException:  # such as a cancel: it is all or nothing
+                del self._stages[depth:]
+                raise
+            del self._stages[depth:-1]  # one `undo` takes it all back
             return self.result()
 
     def result(self) -> FixResult:
@@ -238,13 +243,10 @@ class Repair:
 
     def _problem(self, node: int | str | None) -> Problem:
         findings = self.findings
-        for problem in findings:
-            if node is None or (
-                problem.node == node if isinstance(node, Integral) else node == problem.output
-            ):
-                return problem
-        if named := next((problem for problem in findings if node and problem.name == node), None):
-            return named
+        for field in ("node",) if isinstance(node, Integral) else ("output", "name", "cause"):
+            for problem in findings:
+                if node is None or getattr(problem, field) == node:
+                    return problem
         if not findings:
             raise InputError("The model has no problems.")
         hint = did_you_mean(str(node), filter(None, (n for p in findings for n in (p.name, p.output))))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import base64
 import html
-import pkgutil
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.core.display import count, html_card, printable
+from onnxtool.diagnose.diff import Diff, diff
+from onnxtool.diagnose.diff_picture import paint
+from onnxtool.draw import svg
+from onnxtool.draw.view import View
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -24,7 +28,7 @@ COLUMNS = ["rule", "op", "nodes", "where", "change", "why", "lossy", "caveat"]
 _SHOWN_NODES = 3
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Step:
     """What was changed and why, with the whole model `before` and `after`."""
 
@@ -37,7 +41,7 @@ class Step:
     before: Model
     after: Model
     # The rest serves the search.
-    move: Move = field(compare=False)
+    move: Move
     precisions: tuple[str, ...] = ()
     added: frozenset[str] = frozenset()
     kind: Hashable = None
@@ -74,50 +78,51 @@ class Step:
         labels = [self.before.graph.nodes[id_].label for id_ in self.nodes]
         return ", ".join(labels[:_SHOWN_NODES]) + (", …" if labels[_SHOWN_NODES:] else "")
 
-    def close_up(self) -> tuple[Model, Model]:
-        """The first changed node with its neighbours, before and after."""
-        return close_up([self])
-
     def explore(self) -> Any:
-        """A widget with the pictures before and after."""
-        return pkgutil.resolve_name("onnxtool.widgets.steps:pictures")([self])
+        """A widget with the changed place before and after."""
+        return close_up([self]).explore()
 
     def __repr__(self) -> str:
         return printable(f"<Step {self.rule}{f' on {self.where}' * bool(self.nodes)}: {self.change}>")
 
     def _repr_html_(self) -> str:
-        sides = "".join(
-            f'<div style="overflow:auto"><i>{title}</i><br>{model.svg()}</div>'
-            for title, model in zip(("before", "after"), self.close_up(), strict=True)
-        )
         words = (f"<div>{html.escape(text)}</div>" for text in (self.why, self.caveat))
-        return html_card(self.change, *words, f'<div style="display:flex;gap:2em">{sides}</div>')
+        return html_card(self.change, *words, pictures([self]))
 
 
-def close_up(steps: list[Step]) -> tuple[Model, Model]:
-    """What consecutive steps make of their first node. Without a node, the whole models."""
-    before, after = steps[0].before, steps[-1].after
+def close_up(steps: list[Step]) -> Diff:
+    """What consecutive steps make of their first node, with its neighbours. Without a node, of the model."""
+    before, after = steps[0].before.graph, steps[-1].after.graph
     if not steps[0].nodes:
-        return before, after
-    node = before.graph.nodes[steps[0].nodes[0]]
+        return diff(Model(before), Model(after), weights=False)
+    node = before.nodes[steps[0].nodes[0]]
     readers = [reader for value in node.writes for reader in value.consumers[:_SHOWN_NODES]]
-    around = {node, *readers, *(v.producer for v in node.reads if v.producer)}
-    names = {near.output for near in around}
-    old = {value.name for value in before.graph.index.values}
-    twins = [n for n in after.graph.nodes if n.scope.path == node.scope.path and n.output in names]
-    found = set(twins)
-    stack = [
-        n for n in after.graph.nodes if n.scope.path == node.scope.path and names & {v.name for v in n.writes}
-    ]
-    stack += [
-        v.producer for n in twins for v in n.reads if v.producer and v.name in {w.name for w in node.writes}
-    ]
-    for twin in stack:  # grows by the new nodes behind each
-        found.add(twin)
-        stack += [
-            v.producer for v in twin.reads if v.name not in old and v.producer and v.producer not in found
-        ]
-    return _piece(before.graph, around), _piece(after.graph, found)
+    around = {node, *readers, *(value.producer for value in node.reads if value.producer)}
+    names = {value.name for near in around for value in near.writes}
+    old = {value.name for value in before.index.values}
+    stack = [twin for twin in after.nodes if twin.scope.path == node.scope.path and twin.output in names]
+    found = set(stack)
+    for twin in stack:  # grows by the new nodes behind those that stand for the old one
+        if twin.output not in old or any(value.name == twin.output for value in node.writes):
+            fresh = {value.producer for value in twin.reads if value.name not in old and value.producer}
+            stack += fresh - found
+            found |= fresh
+    return diff(_piece(before, around), _piece(after, found), weights=False)
+
+
+def pictures(steps: list[Step]) -> str:
+    """The close-up before and after, side by side, as HTML."""
+    changes, figures = close_up(steps), []
+    for side in ("before", "after"):
+        view = View(getattr(changes, side).graph)
+        paint(view, changes, side)
+        data = base64.b64encode(svg.render(view.picture()).encode()).decode()
+        figures.append(
+            f'<figure style="flex:1;min-width:0;margin:0;text-align:center"><figcaption>{side}</figcaption>'
+            f'<img style="max-width:100%" alt="The graph {side}" src="data:image/svg+xml;base64,{data}">'
+            "</figure>"
+        )
+    return f'<div class="ot-sides" style="display:flex;gap:8px;max-width:760px">{"".join(figures)}</div>'
 
 
 def _piece(graph: Graph, nodes: Iterable[Node]) -> Model:

@@ -178,7 +178,7 @@ def remainder(node: Call, op: Builder) -> Tensor:
     a, b = node.inputs
     quotient = a / b
     if a.is_float:
-        node.warn("The remainder loses digits as the quotient grows.", lossy=a.dtype)
+        node.warn("It loses digits as the quotient grows, and an infinite divisor gives NaN.", lossy=a.dtype)
         quotient = op.Sign(quotient) * op.Floor(op.Abs(quotient))
     rest = a - b * quotient
     return rest if node["fmod"] or a.dtype.kind == "u" else _toward_divisor(op, rest, b)

@@ -35,7 +35,6 @@ class _Axis:
         self.axis, self.scale, self.length = axis, scale, length
         self.size = op.size(node.inputs[0], axis)
         size, whole = op.cast(self.size, scale.dtype), op.cast(length, scale.dtype)
-        exact = size * scale
         at = op.cast(count_to(op, length), scale.dtype)
         mode = node["coordinate_transformation_mode"]
         self.outside = None
@@ -44,7 +43,7 @@ class _Axis:
         elif mode == "tf_half_pixel_for_nn":
             self.source = (at + 0.5) / scale
         elif mode == "align_corners":
-            self.source = at * (size - 1) / op.Max(exact - 1, 1e-9)
+            self.source = at * (size - 1) / op.Max(whole - 1, 1)
         elif mode == "tf_crop_and_resize":
             start, end = (op.cast(edge, scale.dtype) for edge in roi)
             share = op.Where(whole > 1, at / op.Max(whole - 1, 1), op.constant(0.5, scale.dtype))
@@ -53,7 +52,7 @@ class _Axis:
         elif mode.endswith(("half_pixel", "half_pixel_symmetric")):
             self.source = (at + 0.5) / scale - 0.5
             if mode == "half_pixel_symmetric":
-                self.source += size * 0.5 * (1 - whole / exact)
+                self.source += size * 0.5 * (1 - whole / (size * scale))
             if mode == "pytorch_half_pixel":
                 self.source *= op.cast(whole > 1, scale.dtype)
         else:

@@ -1,0 +1,30 @@
+"""Rewrite a model until the backend compiles it and gives the original's numbers."""
+
+import argparse
+
+from onnxtool.cli import common
+from onnxtool.cli.compare import add_run_options, run_options
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    common.add_model(parser)
+    common.add_backend(parser)
+    parser.add_argument("-o", "--out", metavar="FILE", help="where to write the model, once it is proven")
+    parser.add_argument(
+        "--partial", action="store_true", help="write it even if problems are left or the proof is incomplete"
+    )
+    add_run_options(parser)
+    common.add_json(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from onnxtool.repair.fix import fix
+
+    result = fix(args.model, args.backend, **run_options(args))
+    if args.out and (result.ok or args.partial):
+        result.notes.append(f"Wrote {result.save(args.out)}.")
+    elif args.out:
+        result.notes.append("Nothing was written. Add `--partial` for the model as far as it got.")
+    elif result.history:
+        result.notes.append("Nothing was written. Add `-o FILE` for the model.")
+    return common.finish(result, args)
