@@ -154,7 +154,7 @@ class Launch:
         nodes = [] if limited else backend.blamed(build, outcome)
         reason = backend.reason(outcome) or outcome.message
         matches = (cause for pattern, cause in backend.causes if re.search(pattern, reason))
-        cause: Cause = next(matches, "unknown") if outcome.status in ("ok", "error") else outcome.status  # type: ignore[assignment]
+        cause: Cause = next(matches, "unknown") if outcome.status in ("ok", "error") else outcome.status
         detail = outcome.text[-_SHOWN:]
         if not limited:
             build.notes.append("A compiler stops early; `check` finds every node at fault, and why.")

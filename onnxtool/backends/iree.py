@@ -142,7 +142,7 @@ def _find_compiler() -> str:
 
 
 def _import(graph: Graph, path: Path, opset: str) -> tuple[dict[int, int], dict[str, int | None]]:
-    """Do as `iree-import-onnx` does, and return the id of the node on each line, by its number and its start."""
+    """Do as `iree-import-onnx` does. Returns the node of each line, by its number and by its start."""
     from iree.compiler import ir
     from iree.compiler.extras import onnx_importer
 

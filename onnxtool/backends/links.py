@@ -11,10 +11,12 @@ from onnxtool.graph.index import Node
 
 MAX_LINE = 4000  # characters; the rest of a longer line is data
 MAX_FAULTS = 2000
+_END = 2 << 20
 
 FAULT = re.compile(
     r"error|fail|fatal|assert|abort|exception|invalid|illegal|un(?:supported|known|implemented|able)"
-    r"|not (?:yet |currently )?(?:supported|implemented)|cannot|can't|can not|could not",
+    r"|not (?:yet |currently )?(?:supported|implemented)|cannot|can't|can not|could not"
+    r"|\bno \w[\w ]{0,40} found",
     re.IGNORECASE,
 )
 _MARKED = [
@@ -76,8 +78,13 @@ def _candidates(line: str) -> Iterator[str]:
         yield from (form for form in (word, word.rstrip(".:!")) if form and not _PLAIN.fullmatch(form))
 
 
+def ends(log: str) -> str:
+    """A log without the middle, if it is huge. A fault comes first or last."""
+    return log if len(log) <= 2 * _END else f"{log[:_END]}\n{log[-_END:]}"
+
+
 def faulting_lines(outcome: Outcome) -> list[str]:
     """The distinct lines of a failure that speak of a fault; a chatty log names healthy nodes too."""
-    logged = dict.fromkeys(outcome.log[-(4 << 20) :].splitlines())
+    logged = dict.fromkeys(ends(outcome.log).splitlines())
     said = outcome.message.splitlines() if outcome.exit_code is None and outcome.status == "error" else []
     return [*said, *filter(FAULT.search, logged)][:MAX_FAULTS]

@@ -48,7 +48,7 @@ def configure(options: Any, flags: Sequence[str]) -> Any:
 def optimise(
     start: Callable[[Path, Any], Any], flags: Sequence[str], model: Path, out: Path
 ) -> list[tuple[str, str]]:
-    """Write the optimised model, and return the name of each node that a provider took, with that provider."""
+    """Write the optimised model, and return each node's name with the provider that took it."""
     import onnxruntime
 
     print(f"Loading {model} as an application would")

@@ -31,10 +31,12 @@ _HEADINGS = {  # the first that fits a heading gives the column its role
 }
 # `SDK version` and `max rank` are no opsets.
 _OPSET_WORDS = re.compile(
-    r".*op ?set.*|((onnx|op|supported|min\w*|max\w*|since|from|first|lowest|start|up|until|to|last|highest|end"
-    r"|versions?|range) ?)+"
+    r".*op ?set.*|((onnx|op|supported|min\w*|max\w*|since|from|first|lowest|start|up|until|to|last"
+    r"|highest|end|versions?|range) ?)+"
 )
 _RULE = re.compile(r"(?=.*\|)(?=.*-)[-:|+= ]+")
+_TITLE = re.compile(r"(#{0,6}) ?([\w* ]{1,60}):?[,;\t]*")
+_DENIAL = re.compile(r"(currently )?(un|not (yet )?)supported( onnx)?( (op|layer)\w*)?( yet)?")
 _BULLET = re.compile(r"^\s*(?:[-*+•]|\d+[.)])\s+")
 
 
@@ -49,9 +51,13 @@ class OpList:
 
 def read_list(path: Path, data: bytes, column: str | None = None) -> OpList:
     reader = _Reader(path.name, column)
+    sections: list[tuple[list[str], list[Row]]] = []
     for rows in _sheets(path, data) if data.startswith(b"PK\3\4") else [_rows(path, data)]:
         cleaned = [(line, [cells.plain(cell[:_MAX_CELL]) for cell in row]) for line, row in rows]
-        for heading, body in _sections([row for row in cleaned if any(row[1])]):
+        sections += _sections([row for row in cleaned if any(row[1])])
+    for heading, body in sections:
+        # What stands above a table, or on another sheet, and has no op in it, is a title or a remark.
+        if heading or len(sections) == 1 or any(_is_op(cell.split(" ")[0]) for _, r in body for cell in r):
             reader.read(heading, body)
     found = reader.found
     if not any(cells.is_known(key) or key[0] for key in found.ops):
@@ -88,7 +94,7 @@ def _rows(path: Path, data: bytes) -> list[Row]:
     text = str(from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best() or "")
     if "\0" in text:
         raise InputError(f"{path} is not text. Save the list of ops as text, CSV, Markdown or .xlsx.")
-    lines = text.splitlines()
+    lines = list(_claims(text.splitlines()))
     if any(_RULE.fullmatch(line.strip()) for line in lines):
         rows = [(n, line.strip()) for n, line in enumerate(lines, 1) if "|" in line]
         return [
@@ -96,7 +102,9 @@ def _rows(path: Path, data: bytes) -> list[Row]:
             for n, line in rows
             if not _RULE.fullmatch(line)
         ]
-    lines = ["" if re.match(r"\s*(#(?![,;\t])|//|sep=)", line) else _BULLET.sub("", line) for line in lines]
+    lines = [
+        "" if re.match(r"\s*(#(?![,;\t])|//|sep=|```)", line) else _BULLET.sub("", line) for line in lines
+    ]
 
     def split(delimiter: str) -> list[Row]:
         reader = csv.reader([line + "\n" for line in lines], delimiter=delimiter, skipinitialspace=True)
@@ -109,6 +117,19 @@ def _rows(path: Path, data: bytes) -> list[Row]:
         return sum(cells.is_known(cells.op_of(cells.plain(c[:200]))) for _, row in rows[:500] for c in row)
 
     return max(map(split, "\t;|,"), key=score)
+
+
+def _claims(lines: list[str]) -> Iterator[str]:
+    """The lines, with those under a title such as `Unsupported operators` left blank."""
+    denied = 0  # the level of that title
+    for line in lines:
+        if title := _TITLE.fullmatch(line.strip()):
+            level, words = len(title[1]) or 7, _words(title[2])
+            if _DENIAL.fullmatch(words):
+                denied = level
+            elif (title[1] and level <= denied) or words.startswith("supported"):
+                denied = 0
+        yield "" if denied else line
 
 
 def _words(heading: str) -> str:
@@ -207,7 +228,7 @@ class _Reader:
             chosen = chosen or [i for i in marks if roles[i] == "answer"] or marks
             if len(chosen) > 1:
                 raise InputError(
-                    f"{self.name} has several columns of yes and no ({titles}). Keep the one for your target, "
+                    f"{self.name} has several columns of yes and no ({titles}). Keep that of your target, "
                     f"or name it: OpTable(path, column={heading[chosen[0]]!r})."
                 )
             if chosen and roles[chosen[0]] == "mark":
@@ -255,7 +276,9 @@ class _Reader:
             row = [match[1], match[2].strip(" :"), *row[1:]]
             if not cells.is_known(cells.op_of(row[0])) and not re.match(r"\W*(opsets? *)?\d\d?\b", row[1]):
                 return  # a title or a sentence
-        names, numbers, types, remarks, supported = row[:1], [], set(), [], True
+        names, numbers, supported = row[:1], [], True
+        types: set[str] = set()
+        remarks: list[str] = []
         for cell in row[1:]:
             mixed = re.fullmatch(r"(.*?[\d+*])[) ,;:]+\(?(?!to\b|and\b)([A-Za-z].*)", cell)
             if _parses(cells.types_of, cell):

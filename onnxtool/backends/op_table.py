@@ -263,7 +263,7 @@ def _data_types(graph: Graph, node: Node) -> list[str]:
             (formal.type_str, value)
             for formals, given in ((schema.inputs, node.inputs), (schema.outputs, node.outputs))
             for position, value in enumerate(given)
-            if value and (formal := schemas.parameter(formals, position))
+            if value and (formal := schemas.parameter(list(formals), position))
         ]
         data = [(name, value) for name, value in typed if choices.get(name, set()) - _NOT_DATA]
         values = [value for name, value in data if name == "T"] or [value for _, value in data]
@@ -275,4 +275,4 @@ def _node_suite() -> list[Any]:
     from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings(action="ignore"):
-        return [case.model for case in collect_testcases(None)]  # type: ignore[arg-type]
+        return [case.model for case in collect_testcases(None)]

@@ -28,9 +28,7 @@ def settings(flags: Sequence[str]) -> tuple[dict[str, str], bool]:
         elif equals and not key.startswith("-"):
             properties[key] = value
         else:
-            raise InputError(
-                f"OpenVINO has no flag {flag}. It takes {_HALF}, and properties such as PERFORMANCE_HINT=LATENCY."
-            )
+            raise InputError(f"OpenVINO has no flag {flag}. It takes {_HALF}, and properties as NAME=VALUE.")
     return properties, half
 
 

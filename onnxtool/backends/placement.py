@@ -39,7 +39,7 @@ def placement_table(graph: Graph, places: Iterable[Place]) -> pd.DataFrame:
             homes.setdefault(number, place)
     sizes = Counter(map(id, homes.values()))
     foldable = constant_nodes(graph)
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for node in graph.nodes if homes else ():
         outermost = [node, *(scope.owner for scope in node.scope.chain() if scope.owner)][-1]
         if node.scope.in_function:

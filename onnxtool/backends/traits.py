@@ -47,7 +47,7 @@ def _traits(graph: Graph, node: Node, constant: set[Node]) -> Iterator[Trait]:
         ("output", schema.outputs, node.outputs),
     ):
         for position, value in enumerate(values):
-            if value is None or (formal := schemas.parameter(formals, position)) is None:
+            if value is None or (formal := schemas.parameter(list(formals), position)) is None:
                 continue
             type_ = graph.types.get(value)
             if formal.option == _OPTIONAL:

@@ -56,7 +56,7 @@ class Transcript:
         progress.log(self._log[-1])
 
     def run(self, argv: Sequence[str | Path], *, inner: Mapping[str, Path] | None = None) -> Outcome:
-        """Run a program. `inner` maps paths in its output, but not in its command, to those of this machine."""
+        """Run a program. `inner` maps paths in its output, not in its command, to this machine's."""
         self.announce(argv)
         self.aliases |= {path: self.translate(str(ours)) for path, ours in (inner or {}).items()}
         return self.step(

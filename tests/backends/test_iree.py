@@ -8,12 +8,12 @@ from onnxtool.backends.catalog import resolve
 from tests.support import CASES, missing, parse
 
 OLD = parse(
-    """g (float[n] x, bool c) => (float[1,n] z) <float[1] one = {1}> {
+    """g (float[n] x, bool c) => (float[1,n] z) <float[1] one = {1}, int64[2] s = {1, 1}> {
         two = Constant<value = float[1] {2}>()
         y = Add(x, two)
         z = If(c) <
             then_branch = a () => (float[1,n] p) { o = Add(y, one)  p = Unsqueeze<axes = [0]>(o) },
-            else_branch = b () => (float[1,n] q) { s = Constant<value = int64[2] {1, -1}>()  q = Reshape(y, s) }
+            else_branch = b () => (float[1,n] q) { q = Expand(y, s) }
         >
     }""",
     opset=11,

@@ -25,7 +25,7 @@ class Arguments(NamedTuple):
 
 
 def parse(given: Sequence[str]) -> Arguments:
-    """Refuses what the compiler would pass over in silence: it takes the last of two, and ignores `-o dir/`."""
+    """Refuses what the compiler passes over: it takes the last of two, and ignores `-o dir/`."""
     targets, bases, words = [], [], []
     rest = iter(given)
     for word in rest:

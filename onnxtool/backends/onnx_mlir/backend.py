@@ -93,8 +93,10 @@ class OnnxMlir(Program):
         return self._found
 
     def prepare(self) -> None:
-        predicting = f"This is a prediction from a table of onnx-mlir {table().version()}. {self._lack()}"
-        self.notes = () if self._ready else (predicting.strip(),)
+        if self._ready:
+            self.notes = ()
+        else:
+            self.notes = (f"This is a prediction from a table; no compiler was run. {self._lack()}".strip(),)
 
     def _lack(self) -> str:
         if isinstance(self._found, Absent):

@@ -51,7 +51,7 @@ class Launcher:
 
     def run(self, transcript: Transcript, words: Sequence[str | Path], base: Path | None = None) -> Outcome:
         """Those of `words` that are a `Path` are files to read. `base` is the value of `-o`."""
-        return transcript.run([self.program, *words, *(["-o", base] if base else [])])
+        return transcript.run([self.program, *words, *(["-o", str(base)] if base else [])])
 
     @cached_property
     def version(self) -> str:

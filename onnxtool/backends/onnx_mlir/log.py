@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from onnx import defs
 
-from onnxtool.backends.links import FAULT, MAX_LINE
+from onnxtool.backends.links import FAULT, MAX_LINE, ends
 from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -89,7 +89,7 @@ class Reader:
 def faults(log: str) -> list[str]:
     """The distinct lines that are neither progress, nor a warning, nor a dump. They bear no severity."""
     messages = log[: dump.start()] if (dump := _DUMP.search(log)) else log
-    return [line for line in dict.fromkeys(messages[-(4 << 20) :].splitlines()) if not _NO_FAULT.match(line)]
+    return [line for line in dict.fromkeys(ends(messages).splitlines()) if not _NO_FAULT.match(line)]
 
 
 def pointer(node: Node, text: str) -> str:

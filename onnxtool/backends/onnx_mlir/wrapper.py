@@ -20,7 +20,7 @@ _INPUTS = (".onnx", ".onnxtext", ".json", ".mlir")
 
 
 def run(given: Sequence[str]) -> int:
-    """The output goes to the current watcher. Returns the compiler's exit status, as a shell would give it."""
+    """The output goes to the current watcher. Returns the exit status, as a shell would give it."""
     words = [word for word in given if word != "--pull"]
     parsed = arguments.parse(words)
     if parsed.base and not Path(parsed.base).parent.is_dir():
