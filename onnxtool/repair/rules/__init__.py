@@ -15,6 +15,7 @@ from onnxtool.repair.rules import (
     reductions,
     sampling,
     shapes,
+    training,
 )
 from onnxtool.repair.rules.base import rules
 
@@ -34,4 +35,5 @@ __all__ = [
     "rules",
     "sampling",
     "shapes",
+    "training",
 ]

@@ -18,7 +18,7 @@ def _terms(x: Tensor, single: int, double: int) -> int:
 
 
 def _near_zero(op: Builder, x: Tensor, series: Tensor, plain: Tensor) -> Tensor:
-    return op.Where(op.Abs(x) < _NEAR_ZERO, series, plain)
+    return op.Where(op.Abs(x) > _NEAR_ZERO, plain, series)  # NaN takes the series, which keeps it
 
 
 @rules.register("Log1p")
