@@ -7,6 +7,7 @@ import importlib
 import inspect
 import pkgutil
 import re
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -124,7 +125,8 @@ def remakes(node: Any, source: str, namespace: dict[str, Any]) -> bool:
     """Whether `source`, run on the node's own `placeholders`, gives its twin."""
     inputs = node.input_values()
     try:
-        twin = eval(source, namespace, {"inputs": inputs})
+        with warnings.catch_warnings(action="error"):  # a deprecated spelling has no place in a new script
+            twin = eval(source, namespace, {"inputs": inputs})
     except Exception:  # the functions refuse in many ways, all of which mean "not like this"
         return False
     return twin.input_values() == inputs and signature(twin) == signature(node)

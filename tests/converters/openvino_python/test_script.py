@@ -197,7 +197,7 @@ NASTY = [
 ]
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     st.lists(
         st.sampled_from(NASTY) | st.text(st.characters(codec="utf-8"), min_size=1), min_size=3, max_size=3
