@@ -38,8 +38,8 @@ class Tuning(Panel):
     swap = traitlets.Bool().tag(sync=True)
     liveness = traitlets.Bool().tag(sync=True)
     _largest = traitlets.Int().tag(sync=True)
-    _points = traitlets.List().tag(sync=True)
-    _costs = traitlets.List().tag(sync=True)
+    _points: Any = traitlets.List().tag(sync=True)
+    _costs: Any = traitlets.List().tag(sync=True)
 
 
 class EzpcView(ipywidgets.VBox):
@@ -120,7 +120,7 @@ class EzpcView(ipywidgets.VBox):
         if answer.outputs is None:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in answer.failures.items())
             raise BackendError(f"The error cannot be measured, since nothing runs the model. {reasons}")
-        rows = []
+        rows: list[pd.DataFrame] = []
         # A large model takes seconds for each, so the scales of most interest come first.
         waiting = set(range(1, self._tuning._largest + 1))
         while waiting:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends.build import Build
 from onnxtool.converters.ezpc.converter import BITLENGTH, SCALE, EzpcConverter
 from onnxtool.converters.ezpc.interpret import Overflow
 from onnxtool.converters.ezpc.pipeline import check_ring
@@ -43,6 +44,12 @@ class EzpcBackend(Backend):
     def attempt(self, graph: Graph, *, timeout: float | None, memory: int | None = None) -> Outcome:
         problems = self.predict(graph)
         return Outcome("error", message=str(ConversionError(problems))) if problems else Outcome("ok")
+
+    def build(self, build: Build) -> Outcome:
+        build.notes.append(
+            'Nothing is written here: `convert` with to="ezpc" gives the program and its weights.'
+        )
+        return super().build(build)
 
     def run(
         self, graph: Graph, inputs: Feeds, *, timeout: float | None, memory: int | None = None

@@ -12,7 +12,6 @@ from onnx import helper
 
 from onnxtool.converters.ezpc import infer
 from onnxtool.converters.ezpc.builder import Secret, Tensor, integers
-from onnxtool.converters.ezpc.seedot import Array
 from onnxtool.graph import schemas
 from onnxtool.graph.constants import RANDOM_OPS
 from onnxtool.graph.graph import Graph
@@ -47,7 +46,7 @@ def fold(graph: Graph, node: Node, inputs: Sequence[Tensor | None]) -> list[Any]
     return _evaluate(node, inputs)
 
 
-def _evaluate(node: Node, inputs: Sequence[Any]) -> list[Array | None]:
+def _evaluate(node: Node, inputs: Sequence[Any]) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
     feeds = {f"in{i}": x for i, x in enumerate(inputs) if x is not None}

@@ -55,7 +55,7 @@ def _windows(
     n, h, w, c = x.shape
     padded = np.zeros((n, top + h + bottom, left + w + right, c), x.dtype)
     padded[:, top : top + h, left : left + w] = x
-    return sliding_window_view(padded, (kh, kw), (1, 2))[:, :: strides[0], :: strides[1]]  # type: ignore[call-overload]
+    return sliding_window_view(padded, (kh, kw), (1, 2))[:, :: strides[0], :: strides[1]]
 
 
 def _select(math: Arithmetic, second: Array, a: Array, b: Array) -> Array:

@@ -139,7 +139,7 @@ class _Lowering:
             below = math.prod(other.shape[axis + 1 :])
             indices.append(replace(position, divisor=below, modulus=size if below * size < total else None))
         cells = self.storage.cell(looped, nest.indices), self.storage.cell(other, indices)
-        self.storage.loop(ir.Loop(nest.sizes, *(cells if looped is out else cells[::-1])))  # type: ignore[arg-type]
+        self.storage.loop(ir.Loop(nest.sizes, *(cells if looped is out else cells[::-1])))
         return out
 
     def _take(self, x: str, *, indices: tuple[Shape | None, ...]) -> View:

@@ -97,7 +97,7 @@ def connect(folder: Path, index: int) -> Any:
 
     # It would listen on every interface, and has no option for that. So its loop gets our socket.
     serve = functools.partial(loop.create_server, sock=listener)
-    loop.create_server = lambda factory, **_: serve(factory)  # type: ignore[method-assign, assignment, misc]
+    loop.create_server = lambda factory, **_: serve(factory)  # type: ignore[method-assign, assignment]
     if mpc._loop is not loop:
         raise RuntimeError(f"this version of MPyC cannot be kept to {HOST}")
     mpc.run(mpc.start())

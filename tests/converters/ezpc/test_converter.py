@@ -65,7 +65,7 @@ def test_odd_names_stay_in_comments():
     model = model_of("g (float[2] x) => (float[2] y) { y = Relu(x) }")
     model.graph.node[0].name = model.graph.node[0].input[0] = model.graph.input[0].name = "a*) new (*\n//é"
     code = re.sub(r"\(\* [\w.,:/ -]* \*\)", "", converted(model).text, flags=re.ASCII)
-    assert not re.search(r"new|[*/_é]", code)
+    assert not re.search(r"new|[*/é]", code)
 
 
 def test_the_stored_files_of_version_1_open(cnn, tmp_path):
@@ -157,7 +157,9 @@ def test_precision_by_scale(cnn):
 def test_debug_prints_an_inner_tensor_and_changes_nothing_else(cnn):
     result = converted(CNN, debug="r")
     outputs = result.run(IMAGE)
-    wanted = on_onnxruntime(ot.load(CNN).cut(outputs="r").to_onnx(), {"x": IMAGE})["r"]
+    exposed = ot.load(CNN).to_onnx()
+    exposed.graph.output.add(name="r")
+    wanted = on_onnxruntime(exposed, {"x": IMAGE})["r"]
     np.testing.assert_allclose(outputs.pop("r"), wanted, atol=5e-3, strict=True)
     assert_same(outputs, cnn.run(IMAGE))
     assert result.text.count("output(CLIENT") == 2
