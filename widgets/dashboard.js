@@ -16,11 +16,15 @@ const OP_MARKS = {
   unknown: ["none", "·"],
 };
 
-function verdictCell([status, ops, error]) {
+// Ties a backend to its narrow column in the chart: ①, ② and so on.
+const numeral = (index) => (index < 20 ? String.fromCharCode(0x2460 + index) : "");
+
+function verdictCell([status, ops, error, other]) {
   if (status === "ok") return { kind: "good", title: "", content: "✔" };
   if (status === "untried") return { kind: "none", title: "", content: "not tried" };
   const kind = ops ? "bad" : { unreadable: "none", refused: "partial", crash: "partial" }[status] ?? "unknown";
-  return { kind, title: error, content: `✘ ${ops || status}` };
+  const fault = ops.replace(/[^\s,]*\./g, "") || (status === "refused" && other) || status; // ops without domains
+  return { kind, title: ops ? `${ops}: ${error}` : error, content: `✘ ${fault}` };
 }
 
 function buildDashboard(root, model, watch) {
@@ -48,9 +52,8 @@ function buildDashboard(root, model, watch) {
 
   function usage() {
     const { ops, totals } = data();
-    const numbered = totals.map(({ backend }, index) => `${index + 1} ${backend}`).join(" · ");
-    const numbers = totals.length > 1 && h("span.ot-marks", {}, totals.map((_, index) => h("span", {}, index + 1)));
-    const caption = h("div.ot-caption", {}, h("span", {}, "Models that use the op", numbers && ` · ${numbered}`), numbers);
+    const numbers = totals.length > 1 && totals.map(({ backend }, index) => h("span", { title: backend }, numeral(index)));
+    const caption = h("div.ot-caption", {}, h("span", {}, "Models that use the op"), h("span.ot-marks", {}, numbers));
     const line = ([op, models, statuses]) => {
       const mark = (status, column) =>
         h("span", { "data-kind": OP_MARKS[status][0], title: `${totals[column].backend}: ${status}` }, OP_MARKS[status][1]);
@@ -86,9 +89,13 @@ function buildDashboard(root, model, watch) {
   }
 
   watch("_data", () => {
-    const { totals, ops: known, models } = data();
+    const { totals, ops: known, models, predicted } = data();
     const parts = (total) => TOTALS.map(([key, kind, title]) => ({ kind, title, size: total[key] }));
-    fill(scores, totals.map((total) => score(total.backend, total.version, parts(total))));
+    const card = (total, index) => {
+      const note = predicted.includes(total.backend) ? `predicted for ${total.version || "this table"}` : total.version;
+      return score(`${totals.length > 1 ? numeral(index) : ""} ${total.backend}`, note, parts(total));
+    };
+    fill(scores, totals.map(card));
     const row = ([name, size, ops, verdicts]) => ({
       name,
       size,

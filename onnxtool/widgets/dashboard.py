@@ -16,9 +16,10 @@ from ipywidgets import VBox
 from onnxtool.core import progress
 from onnxtool.core.display import html_card
 from onnxtool.draw.frontend import bundle
+from onnxtool.model import Model
 from onnxtool.widgets.jobs import JobBar
-from onnxtool.widgets.panel import Panel, with_fallback
-from onnxtool.zoo import schedule
+from onnxtool.widgets.panel import Panel, close_all, with_fallback
+from onnxtool.zoo import schedule, tally
 from onnxtool.zoo.records import Row
 from onnxtool.zoo.result import SweepResult
 from onnxtool.zoo.sweep import sweep
@@ -57,11 +58,10 @@ class Dashboard(VBox):
         self.explorer: Explorer | None = None
         self._opening = JobBar()
         self._board = _Board()
+        self._frame = VBox([self.job, self._board]).add_class("ot-frame")
         self._lock = threading.Lock()
         self._show(SweepResult([], {}) if result is None else result)
-        super().__init__()
-        self._frame = VBox([self.job, self._board]).add_class("ot-frame")
-        self.children = (self._frame,)
+        super().__init__([self._frame])
         traitlets.link((self, "selected"), (self._board, "selected"))
         self._board.observe(self._open, ["selected", "_backend"])
 
@@ -74,6 +74,12 @@ class Dashboard(VBox):
     def cancel(self) -> None:
         """Stop the sweep. What has arrived stays."""
         self.job.cancel()
+
+    def close(self) -> None:
+        self.cancel()
+        for part in (self._frame, self._opening, self.explorer):
+            close_all(part)
+        super().close()
 
     def _start(self, run: Callable[[], SweepResult]) -> None:
         rows: list[Row] = []
@@ -101,40 +107,26 @@ class Dashboard(VBox):
 
     def _show(self, result: SweepResult) -> None:
         self.result = result
-        position = {op["op"]: index for index, op in enumerate(result._ops)}
-        models = []
-        for name, group in itertools.groupby(result.rows, lambda row: row.entry.name):
-            rows = list(group)
-            verdicts = [(r.verdict.status, ", ".join(r.verdict.ops), r.verdict.error) for r in rows]
-            models.append((name, rows[0].facts.nodes, [position[op] for op in rows[0].facts.ops], verdicts))
-        ops = [(op["op"], op["models"], [op[name] for name in result.backends]) for op in result._ops]
-        self._board._data = {
-            "totals": result._totals,
-            "priorities": result._priorities,
-            "ops": ops,
-            "models": models,
-        }
+        self._board._data = _data(result)
 
     def _open(self, _change: object) -> None:
         result, name, clicked = self.result, self._board.selected, self._board._backend
+        self._opening.cancel()
+        self._place(None)
+        if name is None:
+            return
+        # The backend that was clicked, or else the first that failed.
+        rows = [row for row in result.rows if row.entry.name == name]
+        rows.sort(key=lambda row: (row.backend != clicked, row.verdict.ok is not False))
+        backends = [row.target.backend for row in rows if row.target]
 
-        def build() -> Explorer | None:
+        def show(model: Model) -> None:
             from onnxtool.widgets.explorer import explore
 
-            if name is None:
-                return None
-            model = result.load(name)
-            # The backend that was clicked, or else the first that failed.
-            rows = [row for row in result.rows if row.entry.name == name and row.target]
-            row = min(
-                rows, key=lambda row: (row.backend != clicked, row.verdict.ok is not False), default=None
-            )
-            backend = row.target.backend if row and row.target else None
-            return explore(model, backend if backend and model.graph.format in backend.formats else None)
+            self._place(explore(model, next((b for b in backends if model.graph.format in b.formats), None)))
 
-        self._place(None)
         self.children = (self._frame, self._opening)
-        self._opening.run(build, title=f"Opening {name}", done=self._place)
+        self._opening.run(lambda: result.load(name), title=f"Opening {name}", done=show)
 
     def _place(self, explorer: Explorer | None) -> None:
         with self._lock:
@@ -148,3 +140,21 @@ class Dashboard(VBox):
             text = "A sweep is running. Show `.wait()` for its result where widgets do not render."
             return with_fallback(self, text, html_card(text))
         return with_fallback(self, repr(self.result), self.result._repr_html_())
+
+
+def _data(result: SweepResult) -> dict[str, Any]:
+    """The result in few bytes, since each refresh sends it all. A model's ops are positions in `ops`."""
+    position = {op["op"]: index for index, op in enumerate(result._ops)}
+    models = []
+    for name, group in itertools.groupby(result.rows, lambda row: row.entry.name):
+        rows = list(group)
+        verdicts = [row.verdict for row in rows]
+        cells = [(v.status, ", ".join(v.ops), v.error, ", ".join(v.other)) for v in verdicts]
+        models.append((name, rows[0].facts.nodes, [position[op] for op in rows[0].facts.ops], cells))
+    return {
+        "totals": result._totals,
+        "predicted": tally.predicted(result.rows),
+        "priorities": result._priorities,
+        "ops": [(op["op"], op["models"], [op[name] for name in result.backends]) for op in result._ops],
+        "models": models,
+    }

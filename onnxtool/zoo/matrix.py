@@ -95,8 +95,6 @@ class MatrixResult(Reported):
         )
         size = count(len({row.entry.name for row in rows}), "case")
         notes = [f"Took {count(reused, 'result')} from an earlier run."] if reused else []
-        predicted = dict.fromkeys(row.backend for row in rows if row.verdict.evidence == "table")
-        notes += (f"The answers for {name} are predictions from a table." for name in predicted)
         super().__init__(rows, backends, f"{size} of onnx {onnx.__version__}: {', '.join(scores)}", notes)
 
     def _total(self, backend: str, version: str) -> dict[str, Any]:

@@ -33,7 +33,10 @@ class Reported(Result):
         self.backends = dict(backends)  # the version of each
         self.files: list[Path] = []
         problems = [_problem(row) for row in rows if row.verdict.ok is False]
-        super().__init__(not problems, headline, problems, notes)
+        predictions = [
+            f"The verdicts for {name} are predictions from a table." for name in tally.predicted(rows)
+        ]
+        super().__init__(not problems, headline, problems, [*notes, *predictions])
 
     def markdown(self) -> str:
         return "".join(reports.markdown(self._document()))
@@ -147,7 +150,7 @@ def _headline(rows: list[Row], backends: Iterable[str], ops: int) -> str:
     scores = []
     for name, group in tally.by_backend(rows, backends).items():
         if any(row.verdict.stage != "read" for row in group):
-            predicted = "predicted to " * any(row.verdict.evidence == "table" for row in group)
+            predicted = "predicted to " * bool(tally.predicted(group))
             scores.append(f"{sum(row.verdict.ok is True for row in group):,} {predicted}compile on {name}")
     return f"{size}: {', '.join(scores)}" if scores else size
 

@@ -14,7 +14,7 @@ from onnx import TensorProto, numpy_helper
 
 from onnxtool.backends.base import Backend
 from onnxtool.core import progress, worker
-from onnxtool.core.errors import BackendError
+from onnxtool.diagnose.compare import runs_models
 from onnxtool.diagnose.tolerance import chosen_tolerance, difference, onnx_dtype, type_tolerance
 from onnxtool.graph.constants import RANDOM_OPS
 from onnxtool.graph.index import standard
@@ -103,12 +103,10 @@ def running(job: Job, model: Model, backend: Backend) -> Verdict:
     if (predicted := predicting(job, model, backend)).ok is not None:
         return predicted
     limits: dict[str, Any] = {"timeout": job.options.timeout, "memory": job.options.memory}
-    try:
-        ran = backend.run(
-            graph, dict(zip((v.name for v in graph.inputs), case.inputs, strict=False)), **limits
-        )
-    except BackendError:  # a compiler that cannot run what it makes
+    if not runs_models(backend):
         return verdict_of(backend.attempt(graph, **limits), backend)
+    inputs = {value.name: data for value, data in zip(graph.inputs, case.inputs, strict=False)}
+    ran = backend.run(graph, inputs, **limits)
     if not ran.ok:
         compiled = backend.attempt(graph, **limits)
         return (

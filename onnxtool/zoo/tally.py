@@ -34,6 +34,11 @@ def by_backend(rows: Iterable[Row], backends: Iterable[str]) -> dict[str, list[R
     return groups
 
 
+def predicted(rows: Iterable[Row]) -> list[str]:
+    """The backends that answered from a table."""
+    return sorted({row.backend for row in rows if row.backend and row.verdict.evidence == "table"})
+
+
 def ops(rows: Sequence[Row], backends: Iterable[str]) -> Table:
     used = Counter(op for facts in {row.entry.name: row.facts for row in rows}.values() for op in facts.ops)
     statuses = {name: _statuses(group) for name, group in by_backend(rows, backends).items()}
