@@ -7,7 +7,7 @@ const SPARE_ROWS = 6;
 
 function cellText(column, row) {
   const cell = column.cells[row];
-  if (cell === null || typeof cell === "string") return cell ?? "";
+  if (typeof cell !== "number") return cell ?? "";
   if (!Number.isInteger(cell)) {
     return Math.abs(cell) < 1e-3 ? cell.toExponential(2) : String(Number(cell.toPrecision(4)));
   }

@@ -61,11 +61,15 @@ def render(picture: Picture, *, standalone: bool = True) -> Svg:
 def _tag(name: str, content: str = "", kind: str | None = None, **attributes: object) -> str:
     """An element. `content` must be markup already; `kind` is its class."""
     words = [
-        f' {key.replace("_", "-")}="{round(value, 1) if isinstance(value, float) else html.escape(str(value))}"'
+        f' {key.replace("_", "-")}="{_value(value)}"'
         for key, value in ({"class": kind} | attributes).items()
         if value is not None
     ]
     return f"<{name}{''.join(words)}>{content}</{name}>"
+
+
+def _value(value: object) -> str:
+    return str(round(value, 1)) if isinstance(value, float) else html.escape(str(value))
 
 
 def _text(text: str, kind: str, x: float, y: float, size: float, fill: str, **more: object) -> str:

@@ -174,7 +174,7 @@ class LogPage(Page):
         if wanted:
             from onnxtool.backends.onnx_mlir import TARGETS
 
-            self.target.options = [("default target", ""), *((name, f"--{name}") for name in TARGETS)]
+            self.target.options = [("default target", ""), *((name.removeprefix("--"), name) for name in TARGETS)]
         self.target.index = 0 if self.target.options else None
         visible(self.target, wanted)
 
@@ -188,7 +188,7 @@ class BuildPage(Switch):
     def __init__(self) -> None:
         self.command = Log(title="Command", empty="The backend ran in a worker process, with no command.")
         self.files = Table(wrap="path", empty="No files were made.")
-        self.placement, self.ir = NodeTable(), Log()
+        self.placement, self.ir = NodeTable(), Log().add_class("ot-code")
         made = Page([self.command.add_class("ot-aside"), self.files])
         super().__init__(
             {"Files": made, "Placement": self.placement, "IR": self.ir}, linked=[self.placement, self.ir]
