@@ -24,10 +24,11 @@ from onnxtool.diagnose.check import CheckResult, check
 from onnxtool.diagnose.failure import short_reason
 from onnxtool.diagnose.inputs import make_inputs
 from onnxtool.diagnose.investigation import Investigation, Setup
+from onnxtool.diagnose.outputs_only import OutputsOnly
 from onnxtool.diagnose.tolerance import chosen_tolerance, percent, worst
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.index import Node
-from onnxtool.graph.sizes import Shapes
+from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:
@@ -156,33 +157,31 @@ def compare(
 ) -> CompareResult:
     """Run `model` on `backend` and on a reference, and name the nodes that fail or give wrong numbers.
 
-    `inputs` is a dict, an .npz file or an ONNX test-data folder; what it leaves out is made up from `seed`,
-    in the sizes of `shapes`. `reference` is "onnxruntime" (optimisations off), "onnx" (its evaluator) or
-    another backend. `tolerance` is the error allowed to floating-point tensors, as a share of their
-    largest value; without it, the backend's own or that of each type holds.
+    `inputs` is a dict, an .npz file or an ONNX test-data folder; what it leaves out is made up from `seed`.
+    `shapes` fixes sizes first, as in `check`. `reference` is "onnxruntime" (optimisations off), "onnx" (its
+    evaluator) or another backend. `tolerance` is the error allowed to floating-point tensors, as a share
+    of their largest value; without it, the backend's own or that of each type holds.
     """
     if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
         raise InputError("`timeout` is a number of seconds above 0, or None for no limit.")
     with progress.shown():
         model = load(model)
-        graph = model.graph
+        graph = with_shapes(model.graph, shapes) if shapes else model.graph
         backend = resolve(backend, graph)
         if not runs_models(backend):
             raise BackendError(f"{backend.name} does not run models, so it has no numbers. Use `check`.")
         if unreadable := next(iter(unreadable_weights(graph)), None):
             raise ModelError(f"{model.name} cannot run without its weights. {unreadable.message}")
         setup = Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
-        feeds = make_inputs(graph, inputs, shapes=shapes, seed=seed)
+        feeds = make_inputs(graph, inputs, seed=seed)
         progress.report(f"Running on {backend.name}")
         whole = backend.run(graph, feeds, timeout=timeout)
         with progress.unlogged():
-            checked = None if whole.ok else check(model, backend, timeout=timeout)
-            findings = checked.findings if checked is not None else []
-            refused = {_outermost(graph.nodes[p.node]) for p in findings if p.node is not None}
-            scene = Investigation(graph, feeds, setup, whole, refused if findings else None)
-            # A fault of the whole model is in every piece too, unless it lies in the names or the order.
-            scene.run(steppable=all(p.node is not None or p.cause in ("name", "order") for p in findings))
-        return CompareResult(model, scene, checked if findings else None)
+            checked = None if whole.ok else check(model, backend, shapes=shapes, timeout=timeout)
+            refusals = checked.findings if checked is not None else []
+            kind = Investigation if graph.format == "onnx" else OutputsOnly
+            scene = kind(graph, feeds, setup, whole, refusals).run()
+        return CompareResult(model, scene, checked if refusals else None)
 
 
 def runs_models(backend: Backend) -> bool:
@@ -190,10 +189,6 @@ def runs_models(backend: Backend) -> bool:
     if isinstance(backend, Program):
         return type(backend).play is not Program.play
     return kind.execute is not Backend.execute or kind.run is not Backend.run
-
-
-def _outermost(node: Node) -> Node:
-    return [node, *(scope.owner for scope in node.scope.chain() if scope.owner)][-1]
 
 
 def _unreferenced(scene: Investigation) -> list[Node]:

@@ -57,7 +57,9 @@ class Fault:
 
 
 class Investigation:
-    """`whole` is the run of the untouched model; `refused` is None unless that does not compile."""
+    """`whole` is the run of the untouched model. `refusals` are what `check` found, if that did not compile."""
+
+    traced = True  # whether inner tensors are compared
 
     def __init__(
         self,
@@ -65,15 +67,17 @@ class Investigation:
         feeds: dict[str, Any],
         setup: Setup,
         whole: Outcome,
-        refused: set[Node] | None = None,
+        refusals: Collection[Problem] = (),
     ) -> None:
         self.graph, self.feeds, self.setup, self.whole = graph, feeds, setup, whole
         self.backend, self.timeout = setup.backend, setup.timeout
         self.excerpts = Excerpts(graph)
         self.panel = Panel(graph, setup.backend, setup.reference, setup.timeout)
         self.inputs = {value: feeds[value.name] for value in graph.inputs}
-        self.compiles, self.refused = refused is None, refused or set()
-        self.traced = graph.format == "onnx"  # OpenVINO IR cannot be cut into pieces
+        self.compiles = not refusals
+        self.refused = {_outermost(graph.nodes[p.node]) for p in refusals if p.node is not None}
+        # A fault of the whole model is in every piece too, unless it lies in the names or the order.
+        self._steppable = all(p.node is not None or p.cause in ("name", "order") for p in refusals)
         self.notes: list[str] = []
         self.faults: list[Fault] = []
         self.expected, self.actual = Trace(), Trace()
@@ -83,21 +87,21 @@ class Investigation:
         self.allowed: dict[Value, float] = {}
         self.marks: dict[Node, str] = {}
 
-    def run(self, *, steppable: bool = True) -> Investigation:
-        """Unless `steppable`, the backend takes no piece of this model, and only the reference is run."""
-        if not self.traced:
-            return self._run_untraced()
+    def run(self, *, brief: bool = False) -> Investigation:
+        """If `brief`, only faults are wanted, so the backend's tensors are fetched only if there is one."""
+        self.expected = self.panel.trace(self.excerpts, self.inputs)
+        if not self._steppable or (brief and self._looks_healthy()):
+            return self
         while True:
-            self.expected = self.panel.trace(self.excerpts, self.inputs)
-            if not steppable:
-                return self
             self.actual = self._trace(self.refused)
             self._measure()
             self.faults, self.marks = [], {}
             pinned = len(self.panel.pinned)
             self._find_wrong_nodes()
-            if len(self.panel.pinned) == pinned:  # else all that follows an outvoted reference has changed
+            if len(self.panel.pinned) == pinned:
                 break
+            # All that follows an outvoted reference has changed.
+            self.expected = self.panel.trace(self.excerpts, self.inputs)
         wrong = set(self.marks)
         self._find_failures()
         if not self._find_amplifiers(wrong):
@@ -108,27 +112,20 @@ class Investigation:
             )
         return self
 
-    def _run_untraced(self) -> Investigation:
-        """Judge by the outputs alone."""
-        reference = self.panel.runners[0]
-        if self.whole.ok and (answer := reference.run(self.graph, self.feeds, timeout=self.timeout)).ok:
-            self.expected.values.update(
-                {v: answer.value[v.name] for v in self.graph.outputs if v.name in answer.value}
-            )
-            self.expected.runners = dict.fromkeys(self.excerpts.nodes, reference)
-            actual = {value: self.whole.value.get(value.name) for value in self.graph.outputs}
-            self.ends = differences(actual, self.expected.values, self.setup.tolerance)
-            if not (gap := worst(self.ends.values())).ok:
-                self.faults.append(Fault([verdicts.untraced(gap)], [], self, error=gap.error))
-        elif self.compiles and not self.whole.ok:
-            named = self.backend.suspects(self.graph, self.whole)[:1]
-            problems = (
-                verdicts.failure(named, self.backend, self.whole)
-                if named
-                else [verdicts.failure_of_the_whole(self.backend, self.whole)]
-            )
-            self.faults.append(Fault(problems, named, self, self.whole))
-        return self
+    def _looks_healthy(self) -> bool:
+        """Whether all that compiles runs and gives the reference's numbers."""
+        if self.refused:
+            rest = [n for n in self.graph.order if n not in self.refused and not n.is_constant]
+            outcome = self._run_closed(rest)[1]
+            results = outcome.value
+        else:
+            outcome = self.whole
+            results = {
+                value: (outcome.value if outcome.ok else {}).get(value.name) for value in self.graph.outputs
+            }
+        if not outcome.ok or any(map(self.panel.objection, self.expected.failures.values())):
+            return False
+        return worst(differences(results, self.expected.values, self.setup.tolerance).values()).ok
 
     def _trace(self, skip: Collection[Node]) -> Trace:
         skip = {*skip, *self.excerpts.random}
@@ -345,6 +342,10 @@ class Investigation:
                     for f in faults
                 ]
         return []
+
+
+def _outermost(node: Node) -> Node:
+    return [node, *(scope.owner for scope in node.scope.chain() if scope.owner)][-1]
 
 
 def _moved(problem: Problem, node: Node) -> Problem:

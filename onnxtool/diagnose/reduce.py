@@ -14,16 +14,20 @@ from onnxtool.backends.base import Backend
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import files, progress
 from onnxtool.core.display import byte_size, count, html_card, html_details, printable
-from onnxtool.core.errors import BackendError, InputError
+from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
+from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose import disguise, smallest
 from onnxtool.diagnose.bug_report import write_report
 from onnxtool.diagnose.check import CheckResult, check
-from onnxtool.diagnose.compare import CompareResult, compare, runs_models
+from onnxtool.diagnose.compare import CompareResult, runs_models
+from onnxtool.diagnose.inputs import make_inputs
+from onnxtool.diagnose.investigation import Fault, Investigation, Setup
 from onnxtool.diagnose.seeded import Unseeded
 from onnxtool.diagnose.smallest import Refusals, Specimen
+from onnxtool.diagnose.tolerance import chosen_tolerance
 from onnxtool.diagnose.trials import Trials
 from onnxtool.graph import mend, walk
 from onnxtool.graph.faults import unreadable_weights
@@ -168,26 +172,28 @@ def reduce(
             raise InputError(f"{model.name} is OpenVINO IR, which cannot be cut. Reduce the ONNX model.")
         if node is not None and not (isinstance(node, Integral) and 0 <= node < len(model.graph.nodes)):
             raise InputError(f"`node` is an id from 0 to {len(model.graph.nodes) - 1}, not {node!r}.")
-        backend = resolve(backend, model.graph)
-        notes = []
-        result: CheckResult | CompareResult | None = None
-        if runs_models(backend) and not any(unreadable_weights(model.graph)):
-            options = {"inputs": inputs, "shapes": shapes, "seed": seed, "reference": reference}
+        graph = with_shapes(model.graph, shapes) if shapes else model.graph
+        backend = resolve(backend, graph)
+        setup = Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
+        feeds, notes = None, []
+        if runs_models(backend) and not any(unreadable_weights(graph)):
             try:
-                result = compare(model, backend, **options, tolerance=tolerance, timeout=timeout)
-            except (BackendError, Unseeded) as error:
-                if reference is not None:
-                    raise
+                feeds = make_inputs(graph, inputs, seed=seed)
+            except Unseeded as error:
                 notes.append(f"Only compiling was tried. {error}")
-        if result is None:
-            if shapes:
-                model = Model(with_shapes(model.graph, shapes))
-            result = check(model, backend, timeout=timeout)
-        if node is not None and all(problem.node != node for problem in result.findings):
+        checked = check(model, backend, shapes=shapes, timeout=timeout)
+        faults = []
+        answered = node is not None and any(problem.node == node for problem in checked.findings)
+        if feeds is not None and not checked.predicted and not answered:
+            with progress.unlogged():
+                whole = backend.run(graph, feeds, timeout=timeout) if checked.ok else Outcome("error")
+                faults = Investigation(graph, feeds, setup, whole, checked.findings).run(brief=True).faults
+        problems = checked.findings + [problem for fault in faults for problem in fault.findings]
+        if node is not None and all(problem.node != node for problem in problems):
             raise InputError(f"Node {node} is not at fault on {backend.name}. `Model.cut` cuts out any node.")
 
         made, seen = [], set()
-        for findings, search in _faults(result, backend, timeout):
+        for findings, search in _searches(graph, checked, faults, Trials(backend, timeout)):
             first = findings[0]
             # Numbers differ from node to node, so they do not tell one fault from another.
             kind = (
@@ -206,7 +212,7 @@ def reduce(
             made.append(found)
             if random_weights and found.weights == "original":
                 notes.append(f"Reproducer {len(made)} holds your own weights: random ones hide its fault.")
-        reduced = ReduceResult(model, backend, result.findings, made, notes)
+        reduced = ReduceResult(model, backend, problems, made, notes)
         if out is not None:
             reduced.save(out)
         return reduced
@@ -227,32 +233,35 @@ def reproducer(
     graph = result.model.graph
     if graph.format != "onnx":
         return None
-    with progress.shown():
-        target = (
-            result.scene.backend if isinstance(result, CompareResult) else resolve(backend or result.backend)
+    if isinstance(result, CompareResult):
+        graph, backend, checked, faults = (
+            result.scene.graph,
+            result.scene.backend,
+            result.checked,
+            result.scene.faults,
         )
-        for findings, search in _faults(result, target, timeout):
+    else:
+        backend, checked, faults = resolve(backend or result.backend), result, []
+    with progress.shown():
+        for findings, search in _searches(graph, checked, faults, Trials(backend, timeout)):
             if problem in findings:
-                return _made(search, findings, target, graph, 0 if random_weights else None)
+                return _made(search, findings, backend, graph, 0 if random_weights else None)
     return None
 
 
-def _faults(
-    result: CheckResult | CompareResult, backend: Backend, timeout: float | None
+def _searches(
+    graph: Graph, checked: CheckResult | None, faults: list[Fault], trials: Trials
 ) -> Iterator[tuple[list[Problem], Search]]:
     """The rows of each fault, with the way to its specimen."""
-    checked = result.checked if isinstance(result, CompareResult) else result
     if checked is not None:
-        graph = result.model.graph
         graph = mend.zero_filled(graph) if any(unreadable_weights(graph)) else graph
-        refusals = Refusals(graph, checked.findings, Trials(backend, timeout))
+        refusals = Refusals(graph, checked.findings, trials)
         by_node = {problem.node: problem for problem in checked.findings}
         groups = [[by_node[i] for i in ids if i in by_node] for ids in checked.together]
         grouped = {problem for group in groups for problem in group}
         groups += [[p] for p in checked.findings if p not in grouped and p.cause != "weights"]
         yield from ((group, partial(refusals.specimen, group)) for group in groups if group)
-    if isinstance(result, CompareResult):
-        yield from ((fault.findings, partial(smallest.of_run, fault)) for fault in result.scene.faults)
+    yield from ((fault.findings, partial(smallest.of_run, fault)) for fault in faults)
 
 
 def _made(

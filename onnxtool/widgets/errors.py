@@ -10,6 +10,7 @@ import traitlets
 from onnxtool.core.errors import InputError
 from onnxtool.diagnose import error_plot, error_tables
 from onnxtool.diagnose.compare import compare
+from onnxtool.diagnose.inputs import make_inputs
 from onnxtool.draw.frontend import bundle
 from onnxtool.graph.types import shape_of
 from onnxtool.widgets.graph_view import GraphView
@@ -150,9 +151,9 @@ class ErrorsExplorer(ipywidgets.VBox):
     def rerun(self) -> None:
         """Compare again in the background, on inputs made up from the sizes and the seed in the toolbar."""
         model, setup = self.result.model, self.result.scene.setup
+        shapes = {name: box.value for name, box in self.sizes.items()}
         options: dict[str, Any] = {
-            "shapes": {name: box.value for name, box in self.sizes.items()},
-            "seed": self.seed.value,
+            "inputs": make_inputs(model.graph, shapes=shapes, seed=self.seed.value),
             "reference": setup.reference,
             "tolerance": setup.tolerance,
             "timeout": setup.timeout,

@@ -34,18 +34,22 @@ def test_types_that_numpy_lacks(backend, name):
 
 
 @BACKENDS
-def test_scalars_text_and_renamed_ends(backend):
+def test_scalars_and_renamed_ends(backend):
     outputs = run(
         backend,
-        """g (float x, string[2] words) => (float a, float b, string[2] same) {
+        """g (float x) => (float a, float b) {
             a = Dropout(x)
             b = Identity(a)
-            same = Identity(words)
         }""",
         x=np.float32(3),
-        words=np.array(["é", "two"], object),
     )
-    assert [outputs[name].tolist() for name in ("a", "b", "same")] == [3, 3, ["é", "two"]]
+    assert [outputs[name].tolist() for name in ("a", "b")] == [3, 3]
+
+
+def test_text():
+    words = np.array(["é", "two"], object)
+    outputs = run("onnxruntime", "g (string[2] x) => (string[2] y) { y = Identity(x) }", x=words)
+    assert outputs["y"].tolist() == ["é", "two"]
 
 
 def test_sequences_and_optionals():

@@ -1,6 +1,7 @@
-"""`onnxtool reduce` against `polygraphy debug reduce --mode bisect`, on one fault planted in MiniLM.
+"""`reduce` against `polygraphy debug reduce --mode bisect`, on one fault planted in MiniLM.
 
-Both are whole commands from a cold start, and both write the reduced model.
+The fault is a Det, which OpenVINO lacks. It has to be one that ONNX Runtime runs, since Polygraphy folds
+branches with that. Each side writes the reduced model.
 
 python -m tests.benchmarks.reduce_speed [SEED]
 """
@@ -14,51 +15,57 @@ from pathlib import Path
 
 import onnx
 
-from onnxtool.core import worker
+import onnxtool as ot
+from onnxtool.core import progress
 from onnxtool.core.privacy import QUIET_ENVIRONMENT
-from tests.faults import compiles, float64_atan, plant
+from tests.faults import compiles, det, plant
 from tests.support import MINILM, hub_file
 
 BIN = Path(sys.executable).parent
+CHECK = (
+    "import sys; sys.modules['openvino_telemetry'] = None; import openvino; "
+    "openvino.Core().compile_model('polygraphy_debug.onnx', 'CPU')"
+)
 
 
-def timed(argv, folder):
+def timed(function, *args, **options):
     start = time.perf_counter()
-    done = subprocess.run(
-        argv, cwd=folder, env=os.environ | QUIET_ENVIRONMENT, capture_output=True, text=True
-    )
-    return time.perf_counter() - start, done.stdout
+    result = function(*args, **options)
+    return time.perf_counter() - start, result
 
 
-def describe(path):
+def left(path):
     model = onnx.load(path)
-    fails = "no longer fails" if compiles(model, "onnxruntime") else "still fails"
-    return f"left {[node.op_type for node in model.graph.node][:8]}, which {fails}"
+    fails = "no longer fails" if compiles(model, "openvino") else "still fails"
+    return f"left a model of {len(model.graph.node)} node(s) that {fails}"
 
 
 def main(seed, folder):
-    model, _ = plant(hub_file(*MINILM), [float64_atan], seed)
-    # Without shapes in the file, Polygraphy would run the model to get them, which the fault prevents.
-    for info in model.graph.input:
-        for dim, size in zip(info.type.tensor_type.shape.dim, (1, 8), strict=True):
-            dim.dim_value = size
-    onnx.save(onnx.shape_inference.infer_shapes(model, data_prop=True), folder / "faulty.onnx")
-    worker.shut_down()
+    def command(*argv):
+        env = os.environ | QUIET_ENVIRONMENT
+        return subprocess.run(argv, cwd=folder, env=env, capture_output=True, text=True)
 
-    ours, _ = timed([BIN / "onnxtool", "reduce", "faulty.onnx", "-b", "onnxruntime", "-o", "report"], folder)
-    print(f"onnxtool: {ours:.1f} s, {describe(folder / 'report' / 'model.onnx')}", flush=True)
-    polygraphy = [sys.executable, BIN / "polygraphy"]
-    options = ["--mode", "bisect", "--fail-regex", "NOT_IMPLEMENTED", "-o", "reduced.onnx"]
-    check = ["--check", *polygraphy, "run", "polygraphy_debug.onnx", "--onnxrt"]
-    theirs, log = timed([*polygraphy, "debug", "reduce", "faulty.onnx", *options, *check], folder)
-    if not (folder / "reduced.onnx").exists():
-        sys.exit(f"Polygraphy wrote no model:\n{log[-3000:]}")
-    print(
-        f"polygraphy: {theirs:.1f} s, {log.count('Running check command')} runs, {describe(folder / 'reduced.onnx')}"
+    onnx.save(plant(hub_file(*MINILM), [det], seed)[0], folder / "faulty.onnx")
+    ot.reduce(ot.samples.load("denoiser"), "openvino")  # warms the workers, as earlier cells do
+    warm, _ = timed(ot.reduce, folder / "faulty.onnx", "openvino", out=folder / "warm")
+    print(f"ot.reduce, workers warm: {warm:.1f} s, {left(folder / 'warm' / 'model.onnx')}", flush=True)
+    cold, _ = timed(command, BIN / "onnxtool", "reduce", "faulty.onnx", "-b", "openvino", "-o", "cold")
+    print(f"onnxtool reduce, from cold: {cold:.1f} s, {left(folder / 'cold' / 'model.onnx')}", flush=True)
+
+    shapes = [f"{name}:[1,8]" for name in ("input_ids", "attention_mask", "token_type_ids")]
+    theirs, done = timed(
+        command,
+        *(BIN / "polygraphy", "debug", "reduce", "faulty.onnx", "--mode", "bisect", "-o", "reduced.onnx"),
+        *("--model-input-shapes", *shapes, "--fail-regex", "No conversion rule"),
+        *("--check", sys.executable, "-c", CHECK),
     )
-    print(f"onnxtool is {theirs / ours:.1f} times as fast")
+    if not (folder / "reduced.onnx").exists():
+        sys.exit(f"Polygraphy wrote no model:\n{done.stdout[-2000:]}\n{done.stderr[-2000:]}")
+    runs = done.stdout.count("RUNNING | Iteration")
+    print(f"polygraphy: {theirs:.1f} s, {runs} runs of the backend, {left(folder / 'reduced.onnx')}")
+    print(f"ot.reduce is {theirs / warm:.1f} times as fast, and the command {theirs / cold:.1f} times")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, progress.watching(progress.Watcher()):
         main(int(sys.argv[1]) if sys.argv[1:] else 0, Path(scratch))

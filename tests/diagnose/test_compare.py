@@ -204,7 +204,8 @@ def test_openvino_ir_is_judged_by_its_outputs(tmp_path):
         openvino.save_model(openvino.Core().read_model(source), target)
 
     worker.value(save, CHAIN.SerializeToString(), tmp_path / "m.xml", failure="no IR")
-    result = ot.compare(tmp_path / "m.xml", "openvino")
+    assert "could not be checked" in ot.compare(tmp_path / "m.xml", "openvino").headline
+    result = ot.compare(tmp_path / "m.xml", "openvino:AUTO")
     assert result.ok and list(result.errors["tensor"]) == ["y"]
     assert "Only the outputs" in result.notes[-1]
 
