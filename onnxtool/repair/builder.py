@@ -231,7 +231,9 @@ class Builder:
 
     def _with_constants(self, call: Call) -> Call:
         """A plain number takes the type of the tensors that must have the same type as it."""
-        formals = [call.schema and schemas.parameter(call.schema.inputs, i) for i in range(len(call.inputs))]
+        formals = [
+            call.schema and schemas.parameter([*call.schema.inputs], i) for i in range(len(call.inputs))
+        ]
         kinds = [formal.type_str if formal else "" for formal in formals]
         peers = {
             kind: x for kind, x in zip(kinds, call.inputs, strict=True) if isinstance(x, Tensor) and kind
@@ -264,8 +266,8 @@ class Builder:
         scope = around.new_child({"": None})
         for tensor in getattr(source, "initializer", ()):
             scope[tensor.name] = self.constant(self.weights.array(tensor))
-        for position, formal in enumerate(source.input):
-            scope[getattr(formal, "name", formal)] = inputs[position] if position < len(inputs) else None
+        for position, name in enumerate(_names(source.input)):
+            scope[name] = inputs[position] if position < len(inputs) else None
 
         def find(name: str) -> Any:
             return scope[name] if name in scope else self.made.get(name) or self.outer(name)
@@ -292,4 +294,9 @@ class Builder:
                 types = evaluate.body_types(call, body)
                 call.attributes[name].g.CopyFrom(self.body(functools.partial(paste, body), *types))
             scope.update((name, y) for name, y in zip(item.output, self.emit(call), strict=False) if name)
-        return [find(getattr(formal, "name", formal)) for formal in source.output]
+        return list(map(find, _names(source.output)))
+
+
+def _names(ends: Iterable[Any]) -> list[str]:
+    """A function lists names where a graph lists typed values."""
+    return [getattr(end, "name", end) for end in ends]

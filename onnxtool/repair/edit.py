@@ -184,7 +184,7 @@ class _Editor:
             if node is heir:
                 node.name = old.name
             elif old.name:
-                name = f"{old.name}/{node.op_type}_{number}"
+                name = f"{old.name}_{node.op_type}_{number}"
                 while name in self._node_names:
                     name += "_"
                 self._node_names.add(name)

@@ -69,7 +69,7 @@ def _handed_out(call: Call, bodies: list[GraphProto]) -> dict[str, TypeProto]:
             continue
         shape = None
         if len({None if s is None else len(s) for s in shapes}) == 1 and shapes[0] is not None:
-            shape = [dims[0] if len(set(dims)) == 1 else None for dims in zip(*shapes, strict=True)]  # type: ignore[arg-type]
+            shape = [dims[0] if len(set(dims)) == 1 else None for dims in zip(*shapes, strict=True)]
             if position >= states.get(call.op, math.inf):
                 shape = [None] * (len(shape) + 1)
             elif call.op == "Loop":

@@ -162,11 +162,11 @@ def _cast_around(source: str, target: str, lossy: bool, node: Call, op: Builder)
     return [op.cast(y, old) if needed else y for y, needed in zip(results, back, strict=True)]
 
 
-def casts(op: str, dtypes: Collection[int]) -> Iterator[Move]:
+def casts(op: str, dtypes: Collection[int], *, from_float32: bool = True) -> Iterator[Move]:
     """Casts before and after a node whose inputs have `dtypes`: rare types first, lossy casts last."""
     found = []
     for source in sorted(map(dtype_name, dtypes), key=lambda name: name in ("float32", "int64", "bool")):
-        for marked in _CASTS.get(source, "").split():
+        for marked in _CASTS.get(source, "").split() if from_float32 or source != "float32" else ():
             target, lossy = marked.rstrip("*"), marked.endswith("*")
             whole = "float" not in source
             if whole and (
@@ -235,9 +235,9 @@ def moves(
         return own + folding + typed + rewrites + shifts
     if cause == "opset":
         return own + shifts + folding + rewrites + typed
-    exact = [move for move in typed if "to float16" not in move.change]
+    rare = [] if node.bodies else list(casts(node.op, dtypes, from_float32=False))
     apart = [replace(_move(barrier), keeps_op=True)] if cause == "combination" else []
-    return own + folding + built_in + body + apart + exact[:2] + shifts[:1]
+    return own + folding + built_in + body + apart + rare[:2] + shifts[:1]
 
 
 def fallbacks(rules: Registry, node: Call) -> Iterator[Rule]:
@@ -246,7 +246,7 @@ def fallbacks(rules: Registry, node: Call) -> Iterator[Rule]:
     dtypes = dict.fromkeys(dtype_of(x.type) for x in node.inputs if x)
     typed = []
     if schemas.schema(node.op, node.domain, node.builder.opsets[""]):  # it is there, with fewer types
-        typed = [move for move in casts(node.op, dtypes) if "float32 to" not in move.change][:2]
+        typed = list(casts(node.op, dtypes, from_float32=False))[:2]
     for move in (*own, *built_in, _move(definition), _move(converted), *typed):
         assert move.rule
         yield move.rule

@@ -57,25 +57,25 @@ class FixResult(Result):
         }
         ok = not findings and valid and bool(verdict.matched)
         notes = [*self._account(verdict, expected), *declined]
-        if lossy := [str(number) for number, step in enumerate(history) if step.lossy]:
-            notes.append(f"Precision or range is lost in step {', '.join(lossy)}.")
+        if lossy := dict.fromkeys(step.op for step in history if step.lossy):
+            notes.append(f"Precision or range is lost at {', '.join(lossy)}.")
         super().__init__(ok, self._headline(ok, findings), findings, notes)
 
     def _headline(self, ok: bool, findings: list[Problem]) -> str:
         name, target = self.model.name, f"{self.backend} {self.version}".strip()
-        steps = count(len(self.history), "step")
+        after = f" after {count(len(self.history), 'step')}" * bool(self.history)
         if ok and self.predicted:
-            return f"{name} is predicted to work on {target}" + f" after {steps}" * bool(self.history)
+            return f"{name} is predicted to work on {target}{after}"
         if ok:
-            return f"{name} works on {target} " + (f"after {steps}" if self.history else "as it is")
+            return f"{name} works on {target}{after or ' as it is'}"
         if all(problem.stage == "numbers" and problem.cause == "unknown" for problem in findings):
-            return f"{name} is accepted by {target} after {steps}, but its numbers are not proven"
-        return f"{name} does not work on {target}: {count(len(findings), 'problem')} left after {steps}"
+            return f"{name} is accepted by {target}{after}, but its numbers are not proven"
+        left = count(len(findings), "problem") + f" left{after}" * bool(self.history)
+        return f"{name} does not work on {target}: {left}"
 
     def _account(self, verdict: Verdict, expected: Expected) -> list[str]:
         proven = ["it passes onnx's checker"] * bool(self.proof["checker"])
-        proven += [f"{self.backend} compiles it"] * bool(verdict.compiled)
-        proven += ["runs it"] * bool(verdict.ran)
+        proven += [f"{self.backend} compiles{' and runs' * bool(verdict.ran)} it"] * bool(verdict.compiled)
         unproven = []
         if verdict.matched and verdict.gap:
             side = "its outputs" if verdict.ran else f"its outputs on {verdict.runner}"

@@ -177,7 +177,7 @@ class Search:
     def _for_whole(self, state: State, fault: Fault, reasons: dict[str, str]) -> Iterator[tuple[int, Recipe]]:
         for move in whole.moves(self.judge, state.graph, fault.problem):
             try:
-                graph = self._apply(state, move, [], fault.problem).after.graph
+                graph = self.apply(state, move, [], fault.problem.message).after.graph
                 whole.confirm(self.judge, graph, fault.problem)
             except Declined as reason:
                 reasons[move.name] = str(reason)
@@ -206,7 +206,7 @@ class Search:
                 reasons["search"] = f"it gave up after {MAX_TRIALS} trials"
                 return
             try:
-                step = self._apply(piece, move, [node], problem)
+                step = self.apply(piece, move, [node], problem.message)
                 family = {member.output or "" for member in group} | step.added
                 further = (*path, (node.op, problem.cause, move.name))
                 if piece is not state and move.rule and _only_passes_on(step.after.graph):
@@ -313,23 +313,21 @@ class Search:
     def _replay(self, state: State, fault: Fault, position: int, recipe: Recipe) -> tuple[State, list[Step]]:
         steps: list[Step] = []
         family = {group[position] for group in fault.groups} if fault.groups else set()
-        problem = fault.problem
+        why = fault.problem.message
         for move, kind in recipe:
             nodes = _matching(state, family, kind) if family else []
             if move.rule and not nodes:
                 continue  # the piece had a node that the model's own constants make needless
             if steps and nodes:
-                problem = replace(
-                    problem, message=f"The step before brings in {nodes[0].op}, which fails too."
-                )
-            steps.append(replace(self._apply(state, move, nodes, problem), kind=kind))
+                why = f"An earlier step leaves {nodes[0].op}, which fails too."
+            steps.append(replace(self.apply(state, move, nodes, why), kind=kind))
             family |= steps[-1].added
             state = state.after(steps[-1])
         if not steps:
             raise Declined("it finds nothing to change")
         return state, steps
 
-    def _apply(self, state: State, move: Move, nodes: list[Node], problem: Problem) -> Step:
+    def apply(self, state: State, move: Move, nodes: list[Node], why: str) -> Step:
         graph = state.graph
         if move.whole:
             made = edit.Edit(move.whole(graph))
@@ -342,4 +340,4 @@ class Search:
                 made = edit.shift(graph, facts, move.opset or 0, fallbacks)
         if made.graph.proto == graph.proto and not _only_passes_on(graph):
             raise Declined("it changes nothing")
-        return Step.of(graph, made, move, nodes, problem.message)
+        return Step.of(graph, made, move, nodes, why)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral, Real
@@ -13,6 +14,7 @@ from onnxtool.core.errors import InputError, ModelError, did_you_mean
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.diagnose.failure import short_reason
 from onnxtool.diagnose.inputs import make_inputs
 from onnxtool.diagnose.reference import references
 from onnxtool.graph import schemas
@@ -24,7 +26,7 @@ from onnxtool.repair import whole
 from onnxtool.repair.edit import Edit
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
-from onnxtool.repair.means import Move
+from onnxtool.repair.means import USUAL_OPSET, Move, to_opset
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.search import Fault, Search, Stale, State, faults
 from onnxtool.repair.step import Step
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_ROUNDS = 12  # a mended fault can bring to light those behind it
+_LARGE = 50  # nodes
 
 
 @dataclass(frozen=True)
@@ -186,6 +189,7 @@ class Repair:
         with progress.shown():
             self._declined, depth = {}, len(self._stages)
             try:
+                self._try_usual_opset()
                 for _ in range(MAX_ROUNDS):
                     if not self._round():
                         break
@@ -215,6 +219,21 @@ class Repair:
                 valid=not stage.complaint,
                 declined=dict.fromkeys(declined),
             )
+
+    def _try_usual_opset(self) -> None:
+        """Finding each culprit of a large old model takes many compiles, and a newer opset often cures it."""
+        stage, trials = self._stages[-1], self._judge.trials
+        graph, opset = stage.state.graph, stage.state.graph.opsets.get("", USUAL_OPSET)
+        if len(graph.nodes) < _LARGE or opset >= USUAL_OPSET or stage.history or any(structure_faults(graph)):
+            return
+        progress.report(f"Compiling on {self.backend.name}")
+        with progress.unlogged(), contextlib.suppress(Declined):
+            if self._judge.predicts(graph) or (outcome := trials.attempt(graph)).ok:
+                return
+            why = f"At opset {opset} it is refused: {short_reason(self.backend, outcome)}."
+            step = self._search.apply(stage.state, to_opset(opset, USUAL_OPSET), [], why)
+            if trials.attempt(step.after.graph).ok:
+                self.apply(Proposal([step]))
 
     def _round(self) -> bool:
         """Mend the faults of one diagnosis. Returns whether anything changed."""

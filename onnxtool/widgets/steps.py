@@ -26,6 +26,7 @@ from onnxtool.widgets.panel import close_all, with_fallback
 from onnxtool.widgets.table import Table
 from onnxtool.widgets.tabs import visible
 
+_UNTESTED = "The problems show here once the model is tested. Mend them one at a time, or all at once."
 _SHOWN_NODES = 12
 _PICTURED_STEPS = 20
 
@@ -72,7 +73,7 @@ class Steps(w.VBox):
     """
 
     model = traitlets.Instance(Model)
-    findings = traitlets.List()
+    findings: traitlets.List[Problem] = traitlets.List()
     selected = traitlets.CInt(None, allow_none=True)
 
     def __init__(self, model: Any, backend: Any, **options: Any) -> None:
@@ -134,7 +135,7 @@ class Steps(w.VBox):
         self._walk = _Walk(load(model), backend, options)
         self.result = None
         self._forget_pick()
-        self._table.empty = "Find the problems, then mend them one at a time or all at once."
+        self._table.empty = _UNTESTED
         self._table.frame = None
         self._proof.value = self._done.value = self._code.value = ""
         self._path.value = f"{self._walk.start.name}-fixed.onnx"
@@ -199,12 +200,14 @@ class Steps(w.VBox):
         if result is None or not str(path).strip():
             raise InputError("Find the problems first, and name the file to write.")
 
-        def done(written: Any) -> None:
+        def work() -> FixResult:
+            written = result.save(path)
             walk.saved = str(path)
             self._show_code()
             self._proof.value = _proof(result) + _paragraph(f"Saved as {written}.")
+            return result  # so that the status line keeps the verdict
 
-        self.job.run(lambda: result.save(path), title="Saving", done=done)
+        self.job.run(work, title="Saving")
 
     def close(self) -> None:
         for part in self.children:
@@ -214,7 +217,9 @@ class Steps(w.VBox):
     def _change(self, title: str, action: Callable[[_Walk], None]) -> None:
         walk = self._walk
         self._forget_pick()
-        self._table.selected = None
+        # If the job is cancelled, nothing may stay that speaks of the model before it.
+        self.result = self._table.frame = None
+        self._table.empty, self._proof.value = _UNTESTED, ""
 
         def work() -> FixResult:
             action(walk)
@@ -223,10 +228,12 @@ class Steps(w.VBox):
                 walk.drawn[step] = walk.drawn.get(step) or pictures([step])
             return result
 
-        self.job.run(work, title=title, done=lambda result: walk is self._walk and self._show(result))
+        self.job.run(work, title=title, done=lambda result: self._show(walk, result))
 
-    def _show(self, result: FixResult) -> None:
-        walk, old = self._walk, self.findings
+    def _show(self, walk: _Walk, result: FixResult) -> None:
+        if walk is not self._walk:
+            return
+        old = self.findings
         self.result, walk.saved = result, ""
         if result.model is not self.model:
             self.selected = None
@@ -260,7 +267,7 @@ class Steps(w.VBox):
         visible(self._choices, False)
 
     def _row_chosen(self, change: dict[str, Any]) -> None:
-        if change["new"] is None or change["new"] >= len(self.findings):
+        if self.result is None or change["new"] is None or change["new"] >= len(self.findings):
             return
         walk, result, problem = self._walk, self.result, self.findings[change["new"]]
         self._forget_pick()
@@ -272,23 +279,24 @@ class Steps(w.VBox):
             source = repair.diagnosis
             known = source is not None and problem in source.findings
             found = reproducer(source, problem, backend=repair.backend) if known else None
+            shown = _reproduced(found, problem)
             if problem is self._picked:
-                self._reproducer.value = _reproduced(found, problem)
+                self._reproducer.value = shown
             proposal = repair.propose_for(problem)
             drawn = pictures(proposal.steps) if proposal else ""
             if problem is self._picked:
                 self.proposal, self._apply.disabled = proposal, not proposal
                 self._offer.value, self._pictures.value = _offered(proposal), drawn
                 visible(self._choices, True)
-            return result  # so that the status line keeps the verdict
+            return result
 
         self.job.run(work, title="Looking for a rewrite")
 
     @traitlets.observe("selected")
     def _follow_selection(self, _change: object) -> None:
-        """A click on a guilty node elsewhere picks its problem, unless that would cancel a job."""
+        """A click on a guilty node elsewhere picks its problem."""
         picked = self._picked.node if self._picked else None
-        if self.selected not in (None, picked) and (self.job.state != "running" or self._picked):
+        if self.selected not in (None, picked) and self.result is not None:
             rows = (row for row, problem in enumerate(self.findings) if problem.node == self.selected)
             if (row := next(rows, None)) is not None:
                 self._table.selected = row

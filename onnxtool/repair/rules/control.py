@@ -100,7 +100,7 @@ def unroll_loop(node: Call, op: Builder) -> list[Tensor]:
     def turn(number: Tensor, states: list[Tensor]) -> list[Tensor]:
         start = [
             op.constant(np.reshape(value, [1] * len(shape_of(formal.type) or ())))
-            for value, formal in zip((number.value, True), body.input, strict=False)
+            for value, formal in zip((number.value, np.array(True)), body.input, strict=False)
         ]
         going, *results = op.inline(body, *start, *states)
         if condition and not (going.is_constant and going.value.all()):
