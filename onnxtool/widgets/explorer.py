@@ -112,7 +112,7 @@ class Explorer(w.VBox):
         self.children = [self._header, self._opening, self.job, self._chores, self._body]
         for name in ("ot-frame", "ot-explorer", "tex2jax_ignore", "mathjax_ignore"):
             self.add_class(name)
-        for widget in (self._body, self._chooser, *self._verbs):
+        for widget in (self._body, *self._header.children[1:]):
             visible(widget, False)
         self._title.value = "<b>Open a model</b>"
 
@@ -141,7 +141,7 @@ class Explorer(w.VBox):
     def show(self, model: Any) -> None:
         """Show another model. If a backend was chosen, it is checked too."""
         self._draw(load(model))
-        for widget in (self._body, self._chooser, *self._verbs):
+        for widget in (self._body, *self._header.children[1:]):
             visible(widget, True)
         self._opening.children = []
         if self.model.graph.format == "openvino" and not self._wants_check:
@@ -247,9 +247,10 @@ class Explorer(w.VBox):
             self._logs.text.clear()
             self._node.show(self.graph.view)
             self._coloring.reset()
-            for name in ("Build", "Numbers"):
-                close_all(self._pages.pop(name, None))
-            self._retitle()
+            stale = [self._pages.pop(name, None) for name in ("Build", "Numbers")]
+            self._retitle()  # first, or the browser would choose another tab by itself
+            for page in stale:
+                close_all(page)
         self._chores.run(lambda: self._report(model, None), title="")
 
     def _start(
