@@ -47,19 +47,19 @@ function buildDashboard(root, model, watch) {
   function bar(op, title, share, number, more, by) {
     const length = h("span.ot-track", {}, h("i", { style: `width:${100 * share}%` }));
     const properties = { title, "data-op": op, onclick: () => grid.narrow(by) };
-    return h("button.ot-op", properties, h("span.ot-op-name", {}, op), length, h("span.ot-size", {}, number), more);
+    return h("button.ot-op", properties, h("span.ot-op-name", {}, op), length, h("span.ot-amount", {}, number), more);
   }
 
   function usage() {
     const { ops, totals } = data();
     const numbers = totals.length > 1 && totals.map(({ backend }, index) => h("span", { title: backend }, numeral(index)));
-    const caption = h("div.ot-caption", {}, h("span", {}, "Models that use the op"), h("span.ot-marks", {}, numbers));
+    const caption = h("div.ot-chart-title", {}, h("span", {}, "Models that use the op"), h("span.ot-op-signs", {}, numbers));
     const line = ([op, models, statuses]) => {
       const mark = (status, column) =>
         h("span", { "data-kind": OP_MARKS[status][0], title: `${totals[column].backend}: ${status}` }, OP_MARKS[status][1]);
       const by = { title: `with ${op}`, test: (row) => row.ops.some((used) => data().ops[used][0] === op) };
       const title = `${op} is in ${counted(models, "model")}`;
-      return bar(op, title, models / ops[0][1], models, h("span.ot-marks", {}, statuses.map(mark)), by);
+      return bar(op, title, models / ops[0][1], models, h("span.ot-op-signs", {}, statuses.map(mark)), by);
     };
     return [caption, ops.map(line)];
   }
@@ -73,8 +73,8 @@ function buildDashboard(root, model, watch) {
         return bar(op, title, compiled_after / models, compiled_after, h("span.ot-gain", {}, `+${unblocks}`), by);
       };
       const own = priorities.filter((step) => step.backend === backend);
-      const caption = own.length ? "models that compile after each op" : "no op is in the way";
-      return [h("div.ot-caption", {}, h("span", {}, h("b", {}, backend), `: ${caption}`)), own.map(line)];
+      const caption = own.length ? "models compiling" : "no op is in the way";
+      return [h("div.ot-chart-title", {}, h("span", {}, h("b", {}, backend), `: ${caption}`)), own.map(line)];
     };
     return totals.map(steps);
   }

@@ -16,7 +16,7 @@ export function score(name, version, parts) {
   const entry = ({ kind, size, title }) =>
     size > 0 && h("span", {}, h("i", { "data-kind": kind }), h("b", {}, size.toLocaleString("en")), ` ${title}`);
   const heading = h("div", {}, h("b", {}, name), " ", h("span.ot-note", {}, version));
-  return h("div.ot-score", {}, heading, stack(parts), h("div.ot-key", {}, parts.map(entry)));
+  return h("div.ot-score", {}, heading, stack(parts), h("div.ot-score-key", {}, parts.map(entry)));
 }
 
 /**
@@ -31,7 +31,7 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
   const filter = h("input.ot-input", { type: "search", placeholder, "aria-label": placeholder, oninput: rewind });
   const failing = h("button.ot-button", { "aria-pressed": false, onclick: toggle }, "Failing only");
   const chip = h("button.ot-button", { "aria-pressed": true, hidden: true, onclick: () => narrow(null) });
-  const tally = h("span.ot-note.ot-tally");
+  const tally = h("span.ot-note.ot-grid-tally");
   const head = h("div.ot-grid-head", { role: "row" });
   const body = h("div");
   const empty = h("div.ot-empty");
@@ -92,8 +92,8 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
     return h(
       "div.ot-grid-row",
       { role: "row", "aria-selected": row.name === view.selected, "data-name": row.name, onpointerdown, onpointerup },
-      h("div.ot-name", { role: "rowheader", title: row.name }, h("bdi", {}, row.name)),
-      h("div.ot-size", { role: "gridcell" }, row.size?.toLocaleString("en")),
+      h("div.ot-grid-name", { role: "rowheader", title: row.name }, h("bdi", {}, row.name)),
+      h("div.ot-amount", { role: "gridcell" }, row.size?.toLocaleString("en")),
       view.columns.map((_, column) => cell(column)),
     );
   }
@@ -113,7 +113,7 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
     view = { ...view, ...changes };
     element.style.setProperty("--columns", view.columns.length || 1);
     const title = (text, kind = "div") => h(kind, { role: "columnheader", title: text }, text);
-    fill(head, title(noun), title(sizeTitle, "div.ot-size"), view.columns.map((name) => title(name)));
+    fill(head, title(noun), title(sizeTitle, "div.ot-amount"), view.columns.map((name) => title(name)));
     arrange();
   }
 

@@ -8,6 +8,7 @@ const KINDS = {
 
 for (const cell of document.querySelectorAll("td + td")) {
   cell.className = Object.keys(KINDS).find((kind) => KINDS[kind].test(cell.textContent)) ?? "";
+  cell.classList.toggle("long", cell.textContent.length > 60);
 }
 
 const rows = [...document.querySelectorAll("section + section tbody tr")];

@@ -21,7 +21,7 @@ def test_the_dashboard_fills_and_opens_a_model(notebook, tmp_path):
         f"board = ot.dashboard({str(tmp_path / 'zoo')!r}, Watched({str(tmp_path / 'diary')!r}), jobs=1)\n"
         "board"
     )
-    names = output.locator(".ot-grid-row .ot-name")
+    names = output.locator(".ot-grid-row .ot-grid-name")
     expect(names).to_have_text([ODD, "fold.onnx"])
     expect(output.locator(".ot-job").first).to_have_attribute("data-state", "running")
     (tmp_path / "gate").touch()
