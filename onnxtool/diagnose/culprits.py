@@ -17,6 +17,7 @@ from onnxtool.graph import mend, schemas, walk
 from onnxtool.graph.faults import calls_itself
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, Node
+from onnxtool.graph.types import dtype_of, shape_of
 
 _TAG = "onnxtool node "
 
@@ -39,7 +40,9 @@ def diagnose(trials: Trials, graph: Graph, outcome: Outcome) -> Diagnosis:
 
     found = Findings()
     if not (problems and trials.attempt(mended).ok):
-        for form in _forms(trials, mended):
+        forms = _forms(trials, mended)
+        # Ranks that the backend fails to work out would make healthy nodes fail, so they are stated first.
+        for form in [*map(_with_ranks, forms[:1]), *forms] if trials.backend.needs_ranks else forms:
             found = search(trials, form, failure)
             if found.guilty or found.whole:
                 break
@@ -97,6 +100,16 @@ def _forms(trials: Trials, graph: Graph) -> list[Graph]:
         except ModelError:
             pass
     return [graph]
+
+
+def _with_ranks(graph: Graph) -> Graph:
+    """A copy that states the inferred type of each tensor."""
+    proto = walk.copy(graph.proto)
+    for value, twin in zip(graph.index.values, Index(proto).values, strict=True):
+        type_ = graph.types.get(value)
+        if value.producer and value.declared is None and dtype_of(type_) and shape_of(type_) is not None:
+            twin.scope.proto.value_info.add(name=value.name, type=type_)
+    return graph.derive(proto)
 
 
 def _unexplained(trials: Trials, outcome: Outcome) -> Problem:

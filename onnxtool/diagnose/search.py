@@ -17,6 +17,7 @@ from onnxtool.diagnose.failure import own_words, short_reason
 from onnxtool.diagnose.pieces import Pieces
 from onnxtool.diagnose.shrink import minimal, nearest, shrink
 from onnxtool.diagnose.trials import Trials, toy_model
+from onnxtool.graph import walk
 from onnxtool.graph.cut import Piece, ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
@@ -250,6 +251,8 @@ class _Search:
             if not (alone := self._attempt([node], small=True)[1]).ok:
                 self._convict([node], piece, alone)
                 return
+        if self._blame_untyped(culprits, outcome):
+            return
         self.standing.remove(culprits[-1])  # the others may have a part in another combination
         guessed = any(value in self.pieces.guessed for value in piece.inputs.values())
         if guessed and self._print(outcome) != self.failure:
@@ -266,6 +269,22 @@ class _Search:
         self.found.together.append(culprits)
         for node in culprits:
             self.found.guilty.setdefault(node, Verdict(cause, message, own_words(outcome)))
+
+    def _blame_untyped(self, culprits: list[Node], outcome: Outcome) -> bool:
+        """Convict a node that fails with its readers only because nothing states the shape of its output."""
+        for node in culprits[:-1] if self.trials.backend.needs_ranks else ():
+            if any(shape_of(value.declared) is not None for value in node.writes):
+                continue
+            piece = self.pieces.cut(culprits)
+            proto = walk.copy(piece.graph.proto)
+            for value in node.writes:
+                proto.graph.value_info.add(name=value.name, type=self.pieces.types.get(value))
+            if self.trials.attempt(piece.graph.derive(proto), small=True).ok:
+                message = f"The backend cannot infer the shape of {node.op}'s output, and the model omits it."
+                self.standing.remove(node)
+                self.found.guilty[node] = Verdict("shape", message, own_words(outcome))
+                return True
+        return False
 
     def _try_declared_inputs(self) -> None:
         """Pieces get a guessed rank for an input that states none, and that may be what the backend wants."""

@@ -24,6 +24,8 @@ def main(backend, cases):
         tally["refused, with a row"] += bool(found)
         tally["refused, every cause specific"] += bool(found) and "unknown" not in found
         causes.update(found)
+        if "unknown" in found:
+            print(f"{name}: {next(p.message for p in result.findings if p.cause == 'unknown')}", flush=True)
         if result.ok != own:
             print(f"{name}: check says {result.ok}, {backend} says {own}")
     print(f"{backend}, {len(cases):,} cases: {dict(tally)}\n  cases by cause: {dict(causes.most_common())}")
