@@ -11,6 +11,7 @@ from .core.errors import InputError as InputError
 from .core.errors import ModelError as ModelError
 from .core.errors import OnnxToolError as OnnxToolError
 from .core.errors import OutputError as OutputError
+from .core.privacy import silence_telemetry as silence_telemetry
 from .core.registry import Registry as Registry
 from .diagnose.check import check as check
 from .diagnose.compare import compare as compare

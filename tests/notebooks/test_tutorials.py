@@ -1,0 +1,67 @@
+"""Each tutorial runs offline from top to bottom, and its solutions, but not nonsense, earn a pass."""
+
+import os
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+from nbformat.v4 import new_code_cell
+
+from onnxtool.course.exercises import EXERCISES
+
+TUTORIALS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+
+# A thread that fails does not fail its cell, so each background job's result is asked for.
+EXPECTED = {
+    "01": "explorer.wait().problems.name.tolist() == ['/blur/Conv'] and fixed.ok and minilm is None",
+    "02": "explorer.wait() is None and old.nodes.op[explorer.selected] == 'Softmax'",
+    "03": "set(explorer.wait().problems.op) == {'MaxPool', 'Flatten', 'Gemm'}",
+    "04": "built.ok and native.ok and explorer.wait().problems.op.tolist() == ['Unsqueeze']",
+    "05": "explorer.wait().problems.op.tolist() == ['Resize'] and fixed.ok and len(reduced.model.nodes) == 1",
+    "06": "script.ok and 'Tanh' in ot.load(edited).ops.op.tolist() and ot.check(leaky, 'ezpc').ok",
+    "07": "view.wait().headroom.min() < 0 and accuracy(12) > 0.95",
+    "08": "len(board.wait().models) == 21 and swept.totals.compiled.tolist() == [4, 5]",
+}
+
+
+def exercises(notebook):
+    """Each exercise's name, with the solution that the next cell offers."""
+    for cell, after in zip(notebook.cells, notebook.cells[1:], strict=False):
+        if asked := re.search(r'^grade\("(.*)", answer\)', cell.source, re.MULTILINE):
+            assert "<summary>Hint</summary>" in after.source
+            yield asked[1], re.search(r"Solution</summary>\s*```python\n(.*?)```", after.source, re.DOTALL)[1]
+
+
+@pytest.mark.parametrize("path", TUTORIALS, ids=lambda path: path.stem)
+def test_a_tutorial_runs(path, tmp_path):
+    notebook = nbformat.read(path, as_version=4)
+    checks = [f"assert {EXPECTED[path.name[:2]]}"]
+    for name, solution in exercises(notebook):
+        checks += [f"{solution}\nassert (verdict := grade({name!r}, answer)).ok, verdict"]
+        checks += [
+            f"assert not any(grade({name!r}, wrong).ok for wrong in (..., None, 'Abs', 1000, ['Abs']))"
+        ]
+    notebook.cells += map(new_code_cell, checks)
+    offline = {
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "IPYTHONDIR": str(tmp_path / "ipython"),
+    }
+    NotebookClient(notebook).execute(cwd=tmp_path, env=os.environ | offline)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+
+
+def test_tutorials_say_what_they_teach_end_with_exercises_and_hold_no_outputs():
+    asked = []
+    for path in TUTORIALS:
+        notebook = nbformat.read(path, as_version=4)
+        assert "You will learn" in " ".join(notebook.cells[0].source.split())
+        assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+        assert "widgets" not in notebook.metadata
+        names = [name for name, _ in exercises(notebook)]
+        assert len(names) >= 2
+        asked += names
+    assert sorted(asked) == sorted(EXERCISES)
