@@ -118,19 +118,24 @@ class _Editor:
     def _call(self, node: Node) -> Call:
         function = node.function.proto if node.function else None
         assert function is None or isinstance(function, FunctionProto)
+        outputs = [
+            Tensor(self.builder, value.name, self.facts.types.get(value.id))
+            if value and not self._is_spare(node, position, value)
+            else None
+            for position, value in enumerate(node.outputs)
+        ]
+        inputs = [value and self._tensor(value) for value in node.inputs]
+        attributes = {attribute.name: attribute for attribute in node.proto.attribute}
         return Call(
-            node.op,
-            node.domain,
-            node.opset or 1,
-            [value and self._tensor(value) for value in node.inputs],
-            [
-                value and Tensor(self.builder, value.name, self.facts.types.get(value.id))
-                for value in node.outputs
-            ],
-            self.builder,
-            {attribute.name: attribute for attribute in node.proto.attribute},
-            function,
+            node.op, node.domain, node.opset or 1, inputs, outputs, self.builder, attributes, function
         )
+
+    def _is_spare(self, node: Node, position: int, value: Value) -> bool:
+        """Whether an output is optional and unused, so that a rule need not give it."""
+        schema = schemas.schema_of(node)
+        formal = schema and schemas.parameter([*schema.outputs], position)
+        optional = formal.option.name == "Optional" if formal else not node.function
+        return bool(position) and optional and not value.consumers and value not in self._ends
 
     def _rebuild(self, scope: Scope, chosen: set[Node], rule: Rule) -> None:
         builder, proto = self.builder, scope.proto
@@ -151,7 +156,7 @@ class _Editor:
             except Declined as reason:
                 raise Declined(f"{node.label}: {reason}" if len(chosen) > 1 else str(reason)) from None
             for value, result in zip(node.outputs, results, strict=True):
-                if value:
+                if value and result:
                     self._bind(value, result, start, renames)
             self._label(node, builder.frame.nodes[start:])
             self.replaced.append(node.id)

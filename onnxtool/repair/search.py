@@ -27,7 +27,7 @@ from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.guess import guess_types
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import DTYPES, dtype_of, shape_of
+from onnxtool.graph.types import DTYPES, dtype_of, is_float, shape_of
 from onnxtool.repair import edit, means, whole
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
@@ -38,6 +38,7 @@ from onnxtool.repair.tensor import Declined
 MAX_DEPTH = 5  # rules that need other rules
 MAX_TRIALS = 150  # for one fault of the model
 _ROUNDS = 6
+_MAX_VARIANTS = 8
 
 Recipe = list[tuple[Move, Hashable]]  # each move with the kind of node that it is for
 Path = tuple[tuple[Hashable, str, str], ...]  # the op, cause and move of each rewrite that led here
@@ -145,6 +146,31 @@ def _only_passes_on(graph: Graph) -> bool:
     return all(node.op == "Identity" for node in graph.nodes)
 
 
+def _demand_progress(problem: Problem, path: Path) -> None:
+    """Only a node with several bad attributes may need one rule after another for the same cause."""
+    for entry in path:
+        if entry[:2] == (problem.op, problem.cause):
+            if entry is not path[-1] and problem.cause != "attribute":
+                raise Declined(f"it leads back to {problem.op}")
+            if problem.cause not in ("attribute", "combination") or entry[2] in ("cast", "opset"):
+                raise Declined("the node fails all the same")
+
+
+def variants(state: State, fault: Fault) -> list[Fault]:
+    """The fault split by sizes and constant indices, which can decide whether a rule applies."""
+
+    def exactly(value: Value) -> Hashable:
+        tensor = value.constant if value.constant is not None else state.constants.get(value)
+        telling = isinstance(tensor, TensorProto) and not is_float(tensor.data_type)
+        return shape_of(state.types.get(value)), telling and (tensor.raw_data, *tensor.int64_data)  # type: ignore[union-attr]
+
+    found: dict[Hashable, Fault] = {}
+    for node in members(state, fault, 0) if len(fault.kinds) == 1 else ():
+        key = tuple(map(exactly, node.reads))
+        found.setdefault(key, replace(fault, groups=[])).groups.append([node.output or ""])
+    return list(found.values())[:_MAX_VARIANTS] if len(found) > 1 else []
+
+
 class Stale(Exception):
     """The fault may be gone since it was found."""
 
@@ -193,6 +219,8 @@ class Search:
         ]
         if len(group) != len(places):
             raise Stale
+        if not path and state.graph.live.isdisjoint(group):
+            yield 0, [(whole.PRUNE, None)]
         piece, group = self._isolate(state, group, stale)
         problem = fault.problem
         options = [
@@ -284,11 +312,7 @@ class Search:
                     raise Declined(f"the result fails too: {said}")
                 return recipe
             for fault in own:
-                op, cause, _ = path[-1]
-                if (fault.problem.op, fault.problem.cause) == (op, cause) and len(fault.kinds) == 1:
-                    raise Declined("the node fails all the same")
-                if (fault.problem.op, fault.problem.cause) in [entry[:2] for entry in path[:-1]]:
-                    raise Declined(f"it leads back to {fault.problem.op}")
+                _demand_progress(fault.problem, path)
             fresh = state
             for fault in own:
                 try:
@@ -315,7 +339,7 @@ class Search:
         family = {group[position] for group in fault.groups} if fault.groups else set()
         why = fault.problem.message
         for move, kind in recipe:
-            nodes = _matching(state, family, kind) if family else []
+            nodes = _matching(state, family, kind)
             if move.rule and not nodes:
                 continue  # the piece had a node that the model's own constants make needless
             if steps and nodes:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -28,7 +28,7 @@ from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
 from onnxtool.repair.means import USUAL_OPSET, Move, to_opset
 from onnxtool.repair.result import FixResult
-from onnxtool.repair.search import Fault, Search, Stale, State, faults
+from onnxtool.repair.search import Fault, Search, Stale, State, faults, variants
 from onnxtool.repair.step import Step
 from onnxtool.repair.tensor import Declined
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 MAX_ROUNDS = 12  # a mended fault can bring to light those behind it
 _LARGE = 50  # nodes
+_ROOMY_OPSET = 11  # below it, rules lack such ops as Range, Round and Where
 
 
 @dataclass(frozen=True)
@@ -253,12 +254,23 @@ class Repair:
 
     def _propose(self, fault: Fault, *, stale: bool) -> Proposal:
         stage = self._stages[-1]
+        state, opset = stage.state, stage.state.graph.opsets.get("", USUAL_OPSET)
         left = {step.before.graph.opsets.get("", 0) for step in stage.history if step.move.opset}
+        mend = partial(self._search.mend, avoid=left, stale=stale)
         try:
-            return Proposal(self._search.mend(stage.state, fault, avoid=left, stale=stale)[1])
-        except Declined as reason:
-            self._declined[fault.key] = str(reason)
-            return Proposal([], str(reason))
+            return Proposal(mend(state, fault)[1])
+        except Declined as declined:
+            reason = str(declined)
+        for some in variants(state, fault):
+            with contextlib.suppress(Declined):
+                return Proposal(mend(state, some)[1])
+        if fault.groups and opset < _ROOMY_OPSET and USUAL_OPSET not in left:
+            with contextlib.suppress(Declined, Stale):
+                why = f"The rewrite of {fault.problem.op} needs ops that opset {opset} lacks."
+                raised = self._search.apply(state, to_opset(opset, USUAL_OPSET), [], why)
+                return Proposal([raised, *mend(state.after(raised), fault, avoid={opset, *left})[1]])
+        self._declined[fault.key] = reason
+        return Proposal([], reason)
 
     def _problem(self, node: int | str | None) -> Problem:
         findings = self.findings

@@ -62,6 +62,19 @@ def _declared(graph: Graph) -> Graph:
     return graph.derive(proto)
 
 
+def _without_dead_nodes(graph: Graph) -> Graph:
+    twin = graph.derive(walk.copy(graph.proto))
+    live = twin.live
+    for scope in reversed(twin.index.scopes):
+        for position, node in reversed(list(enumerate(scope.nodes))):
+            if node not in live and not scope.in_function:
+                del scope.proto.node[position]
+    return graph.derive(twin.proto)
+
+
+PRUNE = Move("prune", "Remove the nodes that no output depends on.", whole=_without_dead_nodes)
+
+
 def moves(judge: Judge, graph: Graph, problem: Problem) -> Iterator[Move]:
     now = graph.opsets.get("", 0)
     if problem.cause == "order":

@@ -102,6 +102,34 @@ def test_alike_nodes_make_one_step():
     assert result.ok and list(result.steps["nodes"]) == [30]
 
 
+def test_a_node_beyond_its_rule_does_not_hold_up_those_like_it():
+    text = "g (float[9,9] a, float[2,2] b) => (float p, float q) { p = Det(a)\n q = Det(b) }"
+    result = ot.fix(parse(text), "openvino")
+    assert list(result.problems["output"]) == ["p"] and list(result.steps["where"]) == ["q"]
+
+
+def test_a_guilty_node_that_nothing_needs_is_removed():
+    text = "g (float[4] x) => (float[4] y) { y = Relu(x)\n z = acme.Mystery(x) }"
+    result = ot.fix(parse(text, acme=1), "onnxruntime", reference="openvino")
+    assert result.ok and ops(result) == ["Relu"]
+
+
+def test_the_opset_is_raised_when_a_rule_needs_that(table):
+    model = parse("g (float[2,3] a, float[2,3] b) => (float[2,3] y) { y = Max(a, b) }", opset=6, ir_version=3)
+    result = ot.fix(model, table("Greater", "Where"))
+    assert result.ok and set(ops(result)) <= {"Greater", "Where"}
+
+
+def test_an_old_transformer_is_raised_for_a_compiler_without_a_search():
+    class Modern(OnnxRuntime):
+        def load(self, path):
+            assert onnx.load(path).opset_import[0].version >= 13, "too old"
+            return super().load(path)
+
+    result = ot.fix(ot.samples.load("transformer"), Modern())
+    assert result.ok and list(result.steps["rule"]) == ["opset"] and "too old" in result.steps["why"][0]
+
+
 def test_lowering_the_opset_writes_out_the_ops_that_it_lacks():
     text = (
         "g (float[2,3,4] x, float[4,5] w) => (float[2,3,5] y) { h = Gemm(x, w)\n a = Abs(h)\n y = Log1p(a) }"

@@ -41,7 +41,6 @@ WRITTEN = [
     ("as_image", "float[1,2,9] x, float[3,2,3] w", "", "Conv <pads = [1, 2], strides = [2]> (x, w)", 11),
     ("group_by_group", "float[1,4,5] x, float[6,2,3] w, float[6] b", "", "Conv <group = 2> (x, w, b)", 18),
     ("layer_norm", "float[2,3,4] x, float[3,4] g, float[3,4] b", "", "LayerNormalization <axis = 1> (x, g, b)", 17),
-    ("scatter_elements", "float[1,4] x, float[1,2] u", "int64[1,2] i = {3, 1}", "Scatter <axis = 1> (x, i, u)", 10),
     ("determinant", "float[n,5,5] x", "", "Det(x)", 18),
     ("inverse", "float[2,3,3] x", "", f"{MS}.Inverse(x)", 18),
     ("standard_twin", "float[3,4] x", "", f"{MS}.Trilu <upper = 0> (x)", 13),
@@ -87,8 +86,11 @@ def test_a_rule_agrees_with_the_node_that_it_replaces(row):
     assert not mistake(graph, feeds, expected)
 
 
-# The last has no reference: `test_fix` sees it compile.
-@pytest.mark.parametrize("name", sorted(set(RULES) - {row[0] for row in WRITTEN} - {"torch_grid_sample"}))
+# One has no reference, so `test_fix` only sees it compile. The other serves a change of opset, below.
+ELSEWHERE = {"torch_grid_sample", "scatter_elements"}
+
+
+@pytest.mark.parametrize("name", sorted(set(RULES) - {row[0] for row in WRITTEN} - ELSEWHERE))
 def test_a_rule_gives_what_the_suite_expects(name):
     found = [pair for entry in ot.rules if entry.name == name for pair in cases_of(entry, node_suite())]
     random.Random(0).shuffle(found)
@@ -115,6 +117,7 @@ def test_a_rule_gives_what_the_suite_expects(name):
         ("float[1,1,3,3] x, float[1,2,2,2] g", "", 'GridSample <mode = "cubic"> (x, g)', 20, 16),
         ("float[2,3] x, float[2] b", "", "Add <broadcast = 1, axis = 0> (x, b)", 6, 13),
         ("float[2,6] x, float[6] g", "", "LayerNormalization(x, g)", 17, 11),
+        ("float[1,4] x, float[1,2] u", "int64[1,2] i = {3, 1}", "Scatter <axis = 1> (x, i, u)", 10, 13),
         ("int64 n", "", "HammingWindow(n)", 29, 21),
     ],
 )
