@@ -71,14 +71,15 @@ class _Comparison:
             for node in second.nodes
             if node not in self.kept
         ]
-        # An added node is listed by the nodes that stand before it, so that a rewrite reads as one.
-        firsts = {twin.id: node.id for node, twin in self.pairs.nodes.items()}
-        places = list(
-            itertools.accumulate(range(len(second.nodes)), lambda last, i: firsts.get(i, last), initial=-1)
-        )
+        # An added node follows the last older one before it, so that a rewrite reads as one.
+        older = {twin.id: node.id for node, twin in self.pairs.nodes.items()}
+        places: dict[int | None, float] = {}
+        last = -1
+        for node in second.nodes:
+            last = older.get(node.id, last)
+            places[node.id] = last + 0.5
         yield from sorted(
-            found,
-            key=lambda row: places[row.node_after or 0] + 1.5 if row.node_before is None else row.node_before,
+            found, key=lambda r: places[r.node_after] if r.node_before is None else r.node_before
         )
 
     def _node(self, node: Node) -> Iterator[Change]:

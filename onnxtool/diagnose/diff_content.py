@@ -37,7 +37,7 @@ class Content:
         """None for a value that is computed or fed."""
         if value is not None and value not in self._prints:
             self._prints[value] = None if (tensor := value.constant) is None else self._print(tensor)
-        return value and self._prints[value]
+        return self._prints[value] if value else None
 
     def _print(self, tensor: Tensor) -> Print:
         kind = type_text(type_of(tensor))
@@ -50,7 +50,9 @@ class Content:
         except ModelError as error:
             self.unread[str(error)] = None
             return kind, b""
-        data = repr(array.tolist()).encode() if array.dtype.kind in "OU" else np.ravel(array).view(np.uint8)
+        data = (
+            repr(array.tolist()).encode() if array.dtype.kind in "OU" else np.ravel(array).view(np.uint8).data
+        )
         return kind, hashlib.sha256(data).digest()
 
     def attributes(self, node: Node) -> dict[str, Hashable]:

@@ -14,10 +14,15 @@ from onnxtool.diagnose.ir_trials import IrTrials
 from onnxtool.graph.ir_xml import Layer, Port
 from onnxtool.graph.types import dtype_name, dtype_of, shape_of, type_text
 
-UNKNOWN_OP = re.compile(r"(?P<opset>from unsupported opset)|doesn't contain the operation")
+_UNKNOWN_OP = re.compile(r"(?P<opset>from unsupported opset)|doesn't contain the operation")
 _MAX_OPSET = 100
 
 Types = Mapping[Port, TypeProto]
+
+
+def is_unknown(layer: Layer, outcome: Outcome) -> bool:
+    """Whether OpenVINO lacks this layer's own op, and not one in its body."""
+    return bool(_UNKNOWN_OP.search(outcome.message)) and layer.type in ["", *outcome.message.split()]
 
 
 def explain(
@@ -29,7 +34,7 @@ def explain(
         return abnormal(outcome, op)
     if None in layer.sources:
         return "invalid", f"No edge leads to input {layer.sources.index(None)} of {op}."
-    if UNKNOWN_OP.search(outcome.message):
+    if is_unknown(layer, outcome):
         if op not in trials.homes:
             trials.homes[op] = _home(layer, lambda: retry(types))
         if home := trials.homes[op]:
@@ -72,7 +77,7 @@ def _home(layer: Layer, retry: Callable[[], Outcome]) -> str | None:
     try:
         for number in range(1, _MAX_OPSET):
             layer.element.set("version", f"opset{number}")
-            if not (refusal := UNKNOWN_OP.search(retry().message)):
+            if not (refusal := _UNKNOWN_OP.search(retry().message)):
                 return f"opset{number}"
             if refusal["opset"]:
                 break

@@ -19,7 +19,7 @@ from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.cause import abnormal, stated_cause
 from onnxtool.diagnose.failure import fingerprint, own_words, short_reason
-from onnxtool.diagnose.ir_cause import UNKNOWN_OP, Types, explain
+from onnxtool.diagnose.ir_cause import Types, explain, is_unknown
 from onnxtool.diagnose.ir_trials import IrTrials
 from onnxtool.diagnose.shrink import shrink
 from onnxtool.graph import ir_edit
@@ -127,7 +127,7 @@ class _Search:
         for alike in () if self._attempt(self.layers).ok else kinds.values():
             for layer in alike:
                 outcome = self._attempt([layer])
-                if layer.bodies or not UNKNOWN_OP.search(outcome.message):
+                if not is_unknown(layer, outcome):
                     break
                 self.cut[layer] = outcome
         return list(self.cut)
@@ -223,7 +223,8 @@ class _Search:
             for finding in _Search(self.graph, self.nets, body, self.trials).run()
             if finding.problems[0].node is not None
         ]
-        if any(self._same(finding.outcome, outcome) for finding in inside):
+        unknown = is_unknown(layer, outcome)
+        if not unknown and any(self._same(finding.outcome, outcome) for finding in inside):
             return inside
         alone = self._alone(layer)
         if not self.reading and self._attempt(alone).ok and (group := self._accomplices(layer))[1:]:
@@ -234,7 +235,8 @@ class _Search:
         cause, message = explain(
             self.trials, layer, outcome, self.types, lambda types: self._attempt(alone, types)
         )
-        return [_Finding([node.problem("compile", cause, message, own_words(outcome))], outcome)]
+        own = _Finding([node.problem("compile", cause, message, own_words(outcome))], outcome)
+        return [own, *inside] if unknown else [own]
 
     def _accomplices(self, layer: Layer) -> list[Node]:
         """The fewest nodes that fail as `layer` did among the layers before it."""

@@ -81,6 +81,11 @@ def test_what_a_row_says():
     assert not result.ok and result.pairs == {i: i for i in range(5)}
 
 
+def test_rows_follow_the_graph():
+    changed = parse(TEXT.replace("b = LeakyRelu<alpha=0.1>(a)", "e = Exp(a) b = LeakyRelu<alpha=0.2>(e)"))
+    assert ot.diff(parse(TEXT), changed).changes.op.tolist() == ["Exp", "LeakyRelu"]
+
+
 def test_a_default_is_the_same_stated_or_not():
     assert rows(parse(TEXT.replace("0.1", "0.01")), parse(TEXT.replace("<alpha=0.1>", ""))) == []
     softmax = "g (float[2,3] x) => (float[2,3] y) {y = Softmax<axis=1>(x)}"

@@ -71,6 +71,8 @@ def test_the_layer_in_a_body_is_blamed_not_its_owner(tmp_path):
                     else_branch = b () => (float[2] e) { e = Neg(x) }>
     }""")
     assert verdict(ir.saved(ir.from_onnx(model), tmp_path, ('"ReLU"', '"Mystery"'))) == {"r": "op"}
+    both = ir.saved(ir.from_onnx(model), tmp_path, ('"ReLU"', '"Mystery"'), ('"If"', '"Mystery"'))
+    assert verdict(both) == {"y": "op", "r": "op"}
 
 
 def test_a_model_with_state(tmp_path):

@@ -243,6 +243,12 @@ def test_the_hub_cache_is_filled_and_used(hub_site, tmp_path, monkeypatch):
     assert (hub_site.sent, hub_site.seen) == (0, [])
 
 
+def test_the_hub_cache_serves_when_the_hub_fails(hub_site):
+    read("hf://me/net/onnx/model.onnx").weights.source.local()
+    hub_site.busy = 1000
+    np.testing.assert_array_equal(ot.load("hf://me/net/onnx/model.onnx").weight("w0"), WEIGHTS[0])
+
+
 def test_the_hub_cache_can_be_left_alone(hub_site, tmp_path):
     assert read("hf://me/net/onnx/model.onnx", cache=False).weights.source.local().read_bytes() == DATA
     assert not (tmp_path / "cache").exists()
