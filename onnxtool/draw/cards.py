@@ -123,7 +123,7 @@ class Writer:
         schema = schemas.schema_of(node) if self.tree.graph.format == "onnx" else None
         for place, value in enumerate(node.inputs):
             if value and self.tree.stored(value):
-                formal = schemas.parameter(schema.inputs, place) if schema else None
+                formal = schemas.parameter(list(schema.inputs), place) if schema else None
                 many = schema and formal and formal.option == formal.option.Variadic
                 name = formal.name if formal and not many else f"#{place}"
                 card.rows.append((name, self._stored(value)))

@@ -59,8 +59,9 @@ def node_facts(graph: Graph, types: Types, node: Node, problems: Sequence[Proble
 
     def tensors(values: list[Value | None], reading: bool) -> list[Facts]:
         rows = []
+        roles = list(schema.inputs if reading else schema.outputs) if schema else []
         for place, value in enumerate(values[:MAX_ITEMS]):
-            role = schemas.parameter(schema.inputs if reading else schema.outputs, place) if schema else None
+            role = schemas.parameter(roles, place)
             row = _tensor(graph, types, value, _maker(value) if reading else value.consumers) if value else {}
             rows.append(row | {"role": role.name if role else "", "about": role.description if role else ""})
         return rows

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from onnxtool.core import collector
 from onnxtool.draw.groups import Group, Tree
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -17,7 +18,8 @@ MAX_NEIGHBORS = 60
 class Folding:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.tree = Tree(graph)
+        with collector.paused():
+            self.tree = Tree(graph)
         self.root = self.tree.root
         self.opened: dict[Group, None] = {}  # the least recently used first
         self.pinned: set[Node] = set()  # constants that get a box of their own

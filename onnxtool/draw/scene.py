@@ -116,7 +116,7 @@ class Scene:
 
     def _hides(self, box: Box, scope: Scope) -> bool:
         """Whether a whole body or function lies in a closed group."""
-        return box.group in self.tree.body(scope).chain()
+        return any(group is box.group for group in self.tree.body(scope).chain())
 
     def _connect(self) -> None:
         graph = self.tree.graph

@@ -55,7 +55,7 @@ def render(picture: Picture, *, standalone: bool = True) -> Svg:
     content = "\n".join([under, *frames, *links, *handles, *labels, *boxes, over])
     view = f"{left:.0f} {-MARGIN} {width:.0f} {height:.0f}"
     size = {"width": round(width), "height": round(height), "viewBox": view}
-    return Svg(_tag("svg", content, xmlns="http://www.w3.org/2000/svg", font_family=FONT, **size))
+    return Svg(_tag("svg", content, None, xmlns="http://www.w3.org/2000/svg", font_family=FONT, **size))
 
 
 def _tag(name: str, content: str = "", kind: str | None = None, **attributes: object) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import traitlets
@@ -17,8 +16,6 @@ PAGE_LINES = 500
 MAX_LINE = 4000
 REFRESH_SECONDS = 0.1
 _COLOR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-
-Link = Callable[[str], int | None]
 
 
 class Log(Panel):
@@ -74,7 +71,7 @@ class Log(Panel):
         self.show("")
 
     def _node(self, line: str) -> int | None:
-        if self.link and line not in self._links:
+        if self.link is not None and line not in self._links:
             node = self.link(line)
             self._links[line] = None if node is None else int(node)
         return self._links.get(line)
@@ -88,7 +85,7 @@ class Log(Panel):
     @traitlets.observe("selected")
     def _turn_to_selected(self, _change: object) -> None:
         with self._lock:
-            if self.link and self.selected is not None and self.selected not in self._page.get("nodes", ()):
+            if self.selected is not None and self.selected not in self._page.get("nodes", ()):
                 lines = (n for n, line in enumerate(self._lines) if self._node(line) == self.selected)
                 if (number := next(lines, None)) is not None:
                     self._on_page(max(number - 10, 0))

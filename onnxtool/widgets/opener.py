@@ -22,7 +22,7 @@ class Opener(Panel):
     _esm = bundle("opener.js")
     _css = bundle("opener.css")
 
-    _samples = traitlets.List().tag(sync=True)
+    _samples: traitlets.List[Any] = traitlets.List().tag(sync=True)
 
     def __init__(self, chosen: Callable[[Any], None]) -> None:
         from onnxtool import samples

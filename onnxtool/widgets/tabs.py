@@ -56,7 +56,7 @@ class Page(w.VBox):
 def share(hub: w.Widget, part: w.Widget, name: str = "selected") -> None:
     """Keep a part's trait equal to the hub's `selected`. Unlike with `link`, any thread may set either."""
     setattr(part, name, hub.selected)
-    hub.observe(lambda _: part.comm and setattr(part, name, hub.selected), "selected")
+    hub.observe(lambda _: setattr(part, name, hub.selected) if part.comm else None, "selected")
     part.observe(lambda _: setattr(hub, "selected", getattr(part, name)), name)
 
 
@@ -174,7 +174,10 @@ class LogPage(Page):
         if wanted:
             from onnxtool.backends.onnx_mlir import TARGETS
 
-            self.target.options = [("default target", ""), *((name.removeprefix("--"), name) for name in TARGETS)]
+            self.target.options = [
+                ("default target", ""),
+                *((name.removeprefix("--"), name) for name in TARGETS),
+            ]
         self.target.index = 0 if self.target.options else None
         visible(self.target, wanted)
 

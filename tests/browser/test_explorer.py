@@ -144,6 +144,16 @@ def test_a_long_table_sorts_filters_and_shows_a_callbacks_error(notebook):
     expect(output.locator(".ot-note")).to_have_text("50 of 50,000 rows")
 
 
+def test_notebook_7_at_900_pixels(lab):
+    with lab.notebook(app="notebook", width=900) as notebook:
+        output = explore(notebook, "ot.samples.load('control-flow')")
+        output.locator(".ot-handle", has_text="Loop").click()
+        expect(group(output, "Loop")).to_be_visible()
+        stage, tabs = (output.locator(part).bounding_box() for part in (".ot-stage", ".jupyter-widget-tab"))
+        assert stage["width"] > 350
+        assert stage["x"] + stage["width"] <= tabs["x"] + 1 < tabs["x"] + tabs["width"] <= 900
+
+
 def test_upload_past_jupyters_message_limit_then_download(notebook, tmp_path):
     model = ot.samples.load("denoiser").to_onnx()
     model.graph.initializer.add(name="ballast", data_type=2, dims=[11_000_000], raw_data=bytes(11_000_000))
