@@ -7,7 +7,7 @@ from onnxtool.backends.onnxruntime import OnnxRuntime
 
 
 class Flawed(OnnxRuntime):
-    """Computes the op `wrong` as `instead`. With `after`, only where it can fuse it with that op before it."""
+    """Computes the op `wrong` as `instead`. With `after`, only where it can be fused with that op."""
 
     def __init__(self, wrong, instead, *, after=None, fails=False):
         super().__init__()

@@ -76,7 +76,7 @@ def run_openvino(compiled: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
         feeds[index] = _for_openvino(inputs[name], port)
     request = compiled.create_infer_request()
     arrays = request.infer(feeds)
-    results = {}
+    results: dict[str, Any] = {}
     for index, port in enumerate(compiled.outputs):
         array = arrays[index]
         if dtype := _FOREIGN_IN_OPENVINO.get(port.element_type.get_type_name()):

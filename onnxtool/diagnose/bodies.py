@@ -24,7 +24,7 @@ def passes(
     graph = excerpts.graph
     if node.domain or not node.bodies or not excerpts.ready([node], known):
         return
-    given = [v and (known[v] if v in known else graph.array(v)) for v in node.inputs]
+    given: list[Any] = [v and (known[v] if v in known else graph.array(v)) for v in node.inputs]
     options = {a.name: helper.get_attribute_value(a) for a in node.proto.attribute if not a.HasField("g")}
 
     def taken(body: Scope, arguments: list[Any]) -> Pass:

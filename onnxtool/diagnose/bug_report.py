@@ -113,7 +113,8 @@ def write_report(
         "versions.txt": _versions(backend),
     }
     runs = bool(specimen.inputs) or not graph.inputs
-    if body := _body(backend, specimen, runs=runs, compiles=findings[0].stage != "compile"):
+    measured = findings[0].evidence == "measured"
+    if measured and (body := _body(backend, specimen, runs=runs, compiles=findings[0].stage != "compile")):
         used = [
             f"import {name}"
             for name in ("os", "subprocess", "sys")

@@ -25,6 +25,7 @@ from onnxtool.diagnose.failure import short_reason
 from onnxtool.diagnose.inputs import make_inputs
 from onnxtool.diagnose.investigation import Investigation, Setup
 from onnxtool.diagnose.outputs_only import OutputsOnly
+from onnxtool.diagnose.reference import references
 from onnxtool.diagnose.tolerance import chosen_tolerance, percent, worst
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.index import Node
@@ -77,7 +78,7 @@ class CompareResult(Result):
             return f"{start} gives other numbers on {target}: rounding noise grows, but no node is wrong"
         if findings:
             return f"{start} gives wrong numbers on {target}{blame}"
-        if not self.reference or not self.scene.ends:
+        if not self.scene.ends or (self.scene.excerpts.nodes and not self.reference):
             return f"{start} runs on {target}, but its numbers could not be checked"
         error = worst(self.scene.ends.values()).error
         part = " where it could be checked" if _unreferenced(self.scene) else ""
@@ -173,6 +174,7 @@ def compare(
         if unreadable := next(iter(unreadable_weights(graph)), None):
             raise ModelError(f"{model.name} cannot run without its weights. {unreadable.message}")
         setup = Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
+        references(reference, graph)  # a wrong name is refused before the work, not after
         feeds = make_inputs(graph, inputs, seed=seed)
         progress.report(f"Running on {backend.name}")
         whole = backend.run(graph, feeds, timeout=timeout)

@@ -9,14 +9,14 @@ import html
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from onnxtool.core.display import printable
+from onnxtool.core.display import count, printable
 from onnxtool.diagnose.tolerance import percent
 
 if TYPE_CHECKING:
     import pandas as pd
 
-HEIGHT = 190
-_TOP, _FLOOR, _ZERO = 24, 146, 162  # the heights of the largest error, the smallest, and none at all
+HEIGHT = 150
+_TOP, _FLOOR, _ZERO = 24, 124, 140  # the heights of the largest error, the smallest, and none at all
 _LOWEST, _HIGHEST = -8, 0  # powers of ten
 _MAX_DOTS = 500
 _MAX_LABELS = 4
@@ -84,15 +84,15 @@ def svg(errors: pd.DataFrame) -> str:
         'vector-effect="non-scaling-stroke"/></svg>',
         *(_dot(point, 4 if len(every) < 60 else 2.2) for point in shown if point.verdict not in _GUILTY),
         *_culprits([point for point in every if point.verdict in _GUILTY]),
-        f'<text x="0" y="{HEIGHT - 5}" opacity=".7">{len(every):,} tensors in running order →</text>',
-        f'<text x="100%" y="{HEIGHT - 5}" text-anchor="end"><tspan fill="{_BLUE}">●</tspan> within '
-        f'<tspan fill="{_AMBER}">- -</tspan> tolerance \u2002<tspan fill="{_AMBER}">●</tspan> beyond it '
-        f'\u2002<tspan fill="{_RED}">◉</tspan> at fault</text>',
     ]
+    key = {"- - tolerance": _AMBER, "● within": _BLUE, "● beyond": _AMBER, "◉ at fault": _RED}
+    legend = "".join(f'<span style="color:{color}">{text}</span>' for text, color in key.items())
     return (
-        f'<div style="padding:2px 14px 0 56px;max-width:1100px"><svg width="100%" height="{HEIGHT}" '
-        'role="img" aria-label="The error of each tensor" font-size="11" fill="currentColor" '
-        f'style="overflow:visible;display:block;height:{HEIGHT}px">{"".join(parts)}</svg></div>'
+        f'<div style="padding:2px 14px 0 56px;max-width:1100px;font-size:11px"><svg width="100%" '
+        f'height="{HEIGHT}" role="img" aria-label="The error of each tensor" fill="currentColor" '
+        f'style="overflow:visible;display:block;height:{HEIGHT}px">{"".join(parts)}</svg>'
+        '<div style="display:flex;flex-wrap:wrap;gap:0 12px"><span style="margin-right:auto;opacity:.7">'
+        f"{count(len(every), 'tensor')} →</span>{legend}</div></div>"
     )
 
 

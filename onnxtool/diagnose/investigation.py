@@ -57,7 +57,7 @@ class Fault:
 
 
 class Investigation:
-    """`whole` is the run of the untouched model. `refusals` are what `check` found, if that did not compile."""
+    """`whole` is the run of the untouched model. `refusals` are `check`'s rows, if it did not compile."""
 
     traced = True  # whether inner tensors are compared
 
@@ -74,6 +74,7 @@ class Investigation:
         self.excerpts = Excerpts(graph)
         self.panel = Panel(graph, setup.backend, setup.reference, setup.timeout)
         self.inputs = {value: feeds[value.name] for value in graph.inputs}
+        self.inputs |= {value: graph.array(value) for value in graph.outputs if value.constant is not None}
         self.compiles = not refusals
         self.refused = {_outermost(graph.nodes[p.node]) for p in refusals if p.node is not None}
         # A fault of the whole model is in every piece too, unless it lies in the names or the order.

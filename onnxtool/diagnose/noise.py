@@ -49,7 +49,7 @@ def is_tie(node: Node, actual: Any, expected: Any, gap: Difference) -> bool:
     dtype = onnx_dtype(expected.dtype)
     if is_float(dtype) and bits(dtype) > 8:  # it quantizes inside, and the steps cannot be seen
         return gap.error <= QUANTIZED / JUMP
-    return gap.absolute <= 1 and np.count_nonzero(actual != expected) <= max(1, _TIES * expected.size)
+    return gap.absolute <= 1 and int(np.sum(actual != expected)) <= max(1, _TIES * expected.size)
 
 
 def overflows(actual: Any, expected: Any) -> bool:

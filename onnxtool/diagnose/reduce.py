@@ -33,7 +33,7 @@ from onnxtool.graph import mend, walk
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
-from onnxtool.graph.types import tensor_bytes
+from onnxtool.graph.types import shape_of, tensor_bytes
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:
@@ -192,7 +192,8 @@ def reduce(
         if node is not None and all(problem.node != node for problem in problems):
             raise InputError(f"Node {node} is not at fault on {backend.name}. `Model.cut` cuts out any node.")
 
-        made, seen = [], set()
+        made: list[Reproducer] = []
+        seen: set[tuple[Any, ...]] = set()
         for findings, search in _searches(graph, checked, faults, Trials(backend, timeout)):
             first = findings[0]
             # Numbers differ from node to node, so they do not tell one fault from another.
@@ -271,13 +272,24 @@ def _made(
     with progress.unlogged():
         if (specimen := search()) is None:
             return None
-        if (bare := disguise.without_remarks(specimen.graph)).proto != specimen.graph.proto:
+        if (
+            bare := _with_output_shapes(disguise.without_remarks(specimen.graph))
+        ).proto != specimen.graph.proto:
             specimen = specimen.again(bare) or specimen
         weights = "original" if disguise.weights_of(specimen.graph) else "none"
         if seed is not None and weights == "original":
             disguised = specimen.again(disguise.with_random_weights(specimen.graph, seed))
             specimen, weights = (disguised, "random") if disguised else (specimen, weights)
         return Reproducer(smallest.with_inputs(specimen), findings, backend, weights, source.files)
+
+
+def _with_output_shapes(graph: Graph) -> Graph:
+    """onnx's checker, which a maintainer will run first, wants at least the rank of each output."""
+    proto = walk.copy(graph.proto)
+    for info, value in zip(proto.graph.output, graph.outputs, strict=True):
+        if shape_of(value.declared) is None and shape_of(graph.types.get(value)) is not None:
+            info.type.CopyFrom(graph.types[value])
+    return graph.derive(proto)
 
 
 def _save(places: dict[str, Reproducer], folder: files.PathLike, protect: list[Path]) -> list[Path]:

@@ -28,8 +28,18 @@ class Evaluator(Backend):
 
     def load(self, path: Path) -> Any:
         from onnx.reference import ReferenceEvaluator
+        from onnx.reference.op_run import OpRun
 
-        return ReferenceEvaluator(onnx.load(path))
+        class Optional(OpRun):
+            """The evaluator's own wraps the value in a list, which nothing unwraps."""
+
+            def _run(self, x: Any = None, type: Any = None) -> tuple[Any]:
+                return (x,)
+
+            def _check_and_fix_outputs(self, results: tuple[Any]) -> tuple[Any]:
+                return results  # None is a value here
+
+        return ReferenceEvaluator(onnx.load(path), new_ops=[Optional])
 
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
@@ -79,7 +89,7 @@ def run_reference(
     graph: Graph, inputs: Feeds, reference: Any = None, *, timeout: float | None = TIMEOUT
 ) -> Answer:
     """Run the whole of `graph` on the first reference that can."""
-    failures = {}
+    failures: dict[str, str] = {}
     for runner in references(reference, graph):
         with progress.unlogged():
             outcome = runner.run(graph, inputs, timeout=timeout)

@@ -111,7 +111,7 @@ def _tensors(actual: Array, expected: Array, tolerance: float | None) -> Differe
         return Difference(0, 0, allowed)
 
     kinds = actual.dtype.kind + expected.dtype.kind
-    wide = np.complex128 if "c" in kinds else np.float32 if expected.dtype == np.float32 else np.float64
+    wide: Any = np.complex128 if "c" in kinds else np.float32 if expected.dtype == np.float32 else np.float64
     with np.errstate(all="ignore"):
         got, wanted = actual.astype(wide, copy=False).ravel(), expected.astype(wide, copy=False).ravel()
         finite = np.isfinite(got) & np.isfinite(wanted)

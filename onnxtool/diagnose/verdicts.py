@@ -126,7 +126,7 @@ def disagreement(
     ]
     if not sides:
         return ""
-    ending = f" {reference.name} is taken to be wrong there." if outvoted else ""
+    ending = f" So {reference.name} is outvoted, and the node is not blamed." if outvoted else ""
     return (
         f"The references disagree on {node.op} {node.label}. Where {reference.name} and {backend.name} "
         f"differ, the others side so: {'; '.join(sides)}.{ending}"

@@ -15,7 +15,7 @@ from onnxtool.draw.frontend import bundle
 from onnxtool.graph.types import shape_of
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
-from onnxtool.widgets.panel import Panel, with_fallback
+from onnxtool.widgets.panel import Panel, close_all, with_fallback
 from onnxtool.widgets.table import Table
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class ErrorPlot(Panel):
 
     selected = traitlets.CInt(None, allow_none=True).tag(sync=True)
     _plot = traitlets.Dict().tag(sync=True)
-    _facts = traitlets.List().tag(sync=True)
+    _facts: traitlets.List[Any] = traitlets.List().tag(sync=True)
 
     def show(self, errors: Any) -> None:
         points = [(point.x, point.y, point.text) for point in error_plot.points(errors)]
@@ -54,7 +54,7 @@ class ErrorsView(ipywidgets.VBox):
         self._tabs = ipywidgets.Tab(
             [self.values, self.table, self.inputs], titles=["Values", "Tensors", "Inputs"]
         )
-        self._tabs.layout.flex = "1 1 auto"
+        self._tabs.layout = {"flex": "1 1 auto", "min_height": "0"}
         super().__init__([self.plot, self._tabs])
         self.add_class("ot-errors-view")
         for panel in (self.plot, self.table):
@@ -109,9 +109,8 @@ class ErrorsView(ipywidgets.VBox):
             self.selected = int(errors["node"][row])
 
     def close(self) -> None:
-        for name in ("plot", "values", "table", "inputs", "_tabs"):
-            if name in vars(self):
-                getattr(self, name).close()
+        for child in self.children:
+            close_all(child)
         super().close()
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
@@ -159,6 +158,11 @@ class ErrorsExplorer(ipywidgets.VBox):
             "timeout": setup.timeout,
         }
         self.job.run(lambda: compare(model, setup.backend, **options), title="Comparing", done=self._show)
+
+    def close(self) -> None:
+        for child in self.children:
+            close_all(child)
+        super().close()
 
     def _show(self, result: CompareResult) -> None:
         self.result = result

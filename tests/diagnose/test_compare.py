@@ -150,7 +150,7 @@ def test_a_reference_that_is_outvoted(monkeypatch):
     monkeypatch.setattr(opinions, "references", lambda *_: usual)
     result = ot.compare(CHAIN, "openvino")
     assert result.ok and "disagree on 1 node" in result.headline
-    assert any("flawed is taken to be wrong" in note for note in result.notes)
+    assert any("flawed is outvoted" in note for note in result.notes)
 
 
 def test_a_chosen_reference_stands_but_the_dissent_is_told():
@@ -181,6 +181,12 @@ def test_sequences_unsorted_nodes_and_values_on_disk(monkeypatch):
     assert blamed(result) == {"y": "wrong-result"}
     assert list(result.errors["dtype"]) == ["sequence", "float32", "float32"]
     np.testing.assert_equal(result.values("last").actual, result.inputs["x"][1:])
+
+
+def test_optionals():
+    model = parse("g (float[3] x) => (float[3] y) { maybe = Optional(x)\n y = OptionalGetElement(maybe) }")
+    result = ot.compare(model, "onnxruntime")
+    assert result.ok and list(result.errors["error"]) == [0, 0]
 
 
 def test_external_data(tmp_path):

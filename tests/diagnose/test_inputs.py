@@ -39,9 +39,7 @@ def test_what_is_left_out_gets_the_sizes_of_what_is_given():
 
 def test_sizes_for_images_and_sums():
     graph = ot.load(
-        parse(
-            'g (float[n,3,h,w] x, float[n,past] a, float[n,"past + 1"] b) => (float[n,3,h,w] y) { y = Relu(x) }'
-        )
+        parse('g (float[n,3,h,w] x, float[n,past] a, float[n,"past + 1"] b) => (float y) { y = Sin(x) }')
     ).graph
     assert [x.shape for x in make_inputs(graph).values()] == [(1, 3, 64, 64), (1, 8), (1, 9)]
 

@@ -80,6 +80,13 @@ def test_the_report_for_a_command(tmp_path):
     assert ops(result) == ["Softmax"] and "no Softmax" in script(tmp_path).stderr
 
 
+def test_a_table_gets_a_model_but_no_script(tmp_path):
+    (tmp_path / "ops.txt").write_text("Relu\nNeg\n")
+    model = parse("g (float[4] x) => (float[4] y) { a = Relu(x)\n b = Softmax(a)\n y = Neg(b) }")
+    result = ot.reduce(model, ot.OpTable(tmp_path / "ops.txt"), out=tmp_path / "report")
+    assert ops(result) == ["Softmax"] and not (tmp_path / "report" / "reproduce.py").exists()
+
+
 def test_a_fusion_with_wrong_numbers():
     model = parse("g (float[9] x) => (float[9] y) { a = Exp(x)\n b = Neg(a)\n c = Sin(b)\n y = Tanh(c) }")
     assert ops(ot.reduce(model, Flawed("Sin", "Cos", after="Neg"))) == ["Neg", "Sin"]
