@@ -36,7 +36,6 @@ class ConversionView(VBox):
         self.outcome: GraphView | Log | Table | None = None
         self.handlers = Table(empty="The model has no nodes.")
         self.detail = Log(empty="Choose a node to see its handler, and what that made of it.")
-        self.detail.add_class("ot-code")
         self._owners: dict[int | None, int] = {}  # the source node of each node of the result
         self._steps = [*result.earlier, result]
         self._coverage = Label()
@@ -82,6 +81,8 @@ class ConversionView(VBox):
         if result.source is not self.source.model:
             self.source.show(result.source)
         self.result = result
+        # Code keeps its lines whole; the sentences of a refusal wrap.
+        (self.detail.add_class if result.ok else self.detail.remove_class)("ot-code")
         self.source.mark(result.findings)
         self.handlers.frame = table = result.coverage
         guilty = table[table.status.isin(["missing", "failed"])]
