@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
 from onnxtool.core import worker
-from onnxtool.core.errors import OnnxToolError
+from onnxtool.core.errors import InputError, OnnxToolError
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value, standard
@@ -47,7 +48,13 @@ def shift(graph: Graph, facts: Facts, opset: int, fallbacks: Fallbacks) -> Edit:
 
 
 def _in_worker(graph: Graph, *job: object) -> Edit:
-    outcome = worker.call(_edit, graph, *job, lane="shapes")
+    try:
+        outcome = worker.call(_edit, graph, *job, lane="shapes")
+    except (TypeError, pickle.PicklingError) as error:
+        raise InputError(
+            f"Rules run in another process, and one cannot be sent there ({error}). "
+            "Let it use only plain data and functions, not such things as open files or widgets."
+        ) from error
     answer = outcome.value if outcome.ok else f"it failed: {outcome.message}"
     if isinstance(answer, str):
         raise Declined(answer)

@@ -13,7 +13,7 @@ from onnxtool.core.problems import Problem
 from onnxtool.diagnose.check import CheckResult, check_with
 from onnxtool.diagnose.compare import CompareResult, compare, runs_models
 from onnxtool.diagnose.tolerance import Difference, chosen_tolerance
-from onnxtool.diagnose.trials import Trials
+from onnxtool.diagnose.trials import SMALL_TIMEOUT, Trials
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.write import on_disk
 from onnxtool.model import Model
@@ -43,6 +43,12 @@ class Judge:
         self._tolerance = tolerance
         self._own_tolerance = chosen_tolerance(backend, tolerance)
 
+    def impatient(self) -> Judge:
+        """For small pieces, which hang if they take long."""
+        return Judge(
+            self.backend, self.reference, self._tolerance, min(self.timeout or SMALL_TIMEOUT, SMALL_TIMEOUT)
+        )
+
     def predicts(self, graph: Graph) -> bool:
         return self.backend.predict(graph) is not None
 
@@ -58,8 +64,10 @@ class Judge:
             return not outcome.ok
         return not expected.gap(outcome.value, self._own_tolerance, 0.0)[1].ok
 
-    def verdict(self, graph: Graph, expected: Expected | None, floor: float = 0.0) -> Verdict:
-        """`floor` is the error that the lossy steps so far explain."""
+    def verdict(
+        self, graph: Graph, expected: Expected | None, floor: float, *, blame: bool = True
+    ) -> Verdict:
+        """`floor` is the error that lossy steps explain. Without `blame`, wrong numbers are not traced."""
         with progress.unlogged():
             measured = not self.predicts(graph)
             runs = measured and runs_models(self.backend)
@@ -77,7 +85,7 @@ class Judge:
             if outcome.ok:
                 verdict.reference, verdict.gap = expected.gap(outcome.value, self._own_tolerance, floor)
                 verdict.matched = verdict.gap.ok
-            if not verdict.matched:
+            if blame and not verdict.matched:
                 self._investigate(verdict, graph, expected, outcome.value, floor)
             return verdict
 

@@ -212,7 +212,7 @@ def _registered(rules: Registry, op: str, domain: str, opset: int | None) -> tup
     own: list[Move] = []
     built_in: list[Move] = []
     for entry in rules.candidates(op, domain, opset):
-        ours = getattr(entry.handler, "__module__", "").startswith(f"{__package__}.rules")
+        ours = str(getattr(entry.handler, "__module__", "")).startswith(f"{__package__}.rules")
         (built_in if ours else own).append(_move(entry.handler, entry.name))
     return own, built_in[::-1]
 

@@ -78,7 +78,8 @@ class FixResult(Result):
         proven += [f"{self.backend} compiles{' and runs' * bool(verdict.ran)} it"] * bool(verdict.compiled)
         unproven = []
         if verdict.matched and verdict.gap:
-            side = "its outputs" if verdict.ran else f"its outputs on {verdict.runner}"
+            apart = not verdict.ran and verdict.runner != verdict.reference
+            side = "its outputs" + f" on {verdict.runner}" * apart
             size = f"off by {percent(verdict.gap.error)}" if verdict.gap.error else "exactly"
             proven.append(f"{side} match the original's on {verdict.reference} for these inputs ({size})")
         if self.predicted and not verdict.findings:

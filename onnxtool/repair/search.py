@@ -36,8 +36,10 @@ from onnxtool.repair.step import Step
 from onnxtool.repair.tensor import Declined
 
 MAX_DEPTH = 5  # rules that need other rules
-MAX_TRIALS = 150  # for one fault of the model
+MAX_TRIALS = 100  # for one fault of the model
 _ROUNDS = 6
+_TRACED_DEPTH = 2
+_SMALL = 200  # nodes
 _MAX_VARIANTS = 8
 
 Recipe = list[tuple[Move, Hashable]]  # each move with the kind of node that it is for
@@ -178,6 +180,7 @@ class Stale(Exception):
 class Search:
     def __init__(self, judge: Judge, rules: Registry) -> None:
         self.judge, self.rules = judge, rules
+        self._for_pieces = judge.impatient()
         self._trials = 0
 
     def mend(
@@ -236,7 +239,7 @@ class Search:
             try:
                 step = self.apply(piece, move, [node], problem.message)
                 family = {member.output or "" for member in group} | step.added
-                further = (*path, (node.op, problem.cause, move.name))
+                further = (*path, (node.op, "combination" if group[1:] else problem.cause, move.name))
                 if piece is not state and move.rule and _only_passes_on(step.after.graph):
                     rest = []  # in the model, its readers will read its input
                     self._demand_equivalence(piece.after(step))
@@ -299,8 +302,13 @@ class Search:
     def _settle(self, state: State, family: set[str], path: Path) -> Recipe:
         """The further moves that the nodes of `family` need. Declines if they cannot be made to work."""
         recipe: Recipe = []
+        # Tracing wrong numbers takes many runs, and seldom pays far down or where a fusion has the fault.
+        blame = len(path) <= _TRACED_DEPTH and all(cause != "combination" for _, cause, _ in path)
         for _ in range(_ROUNDS):
-            verdict = self.judge.verdict(state.graph, state.expected, state.floor)
+            judge = self._for_pieces if len(state.graph.nodes) <= _SMALL else self.judge
+            verdict = judge.verdict(state.graph, state.expected, state.floor, blame=blame)
+            if not blame and (verdict.ran is False or verdict.matched is False):
+                raise Declined("the result does not give the right numbers")
             own = [f for f in faults(state, verdict) if any(family.intersection(group) for group in f.groups)]
             if verdict.matched is False or (not own and verdict.findings):
                 self._demand_equivalence(state)

@@ -1,4 +1,5 @@
 import json
+import threading
 
 import numpy as np
 import onnx
@@ -273,6 +274,13 @@ def test_a_bad_rule_is_explained(rule, said, table):
     rules.register("Sin")(rule)
     result = ot.fix(parse("g (float[8] x) => (float[8] y) { y = Sin(x) }"), table("Neg", "Cast"), rules=rules)
     assert not result.ok and result.steps.empty and said in " ".join(result.notes)
+
+
+def test_a_rule_that_cannot_reach_the_worker_is_refused():
+    rules, lock = ot.Registry("mine", several=True), threading.Lock()
+    rules.register("Atan")(lambda node, op: lock)
+    with pytest.raises(ot.InputError, match="another process"):
+        ot.fix(parse(ATAN), "onnxruntime", rules=rules)
 
 
 def test_a_repair_goes_step_by_step_and_back():
