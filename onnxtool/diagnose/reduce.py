@@ -14,7 +14,7 @@ from onnxtool.backends.base import Backend
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import files, progress
 from onnxtool.core.display import byte_size, count, html_card, html_details, printable
-from onnxtool.core.errors import InputError
+from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
@@ -25,6 +25,7 @@ from onnxtool.diagnose.check import CheckResult, check
 from onnxtool.diagnose.compare import CompareResult, runs_models
 from onnxtool.diagnose.inputs import make_inputs
 from onnxtool.diagnose.investigation import Fault, Investigation, Setup
+from onnxtool.diagnose.reference import references
 from onnxtool.diagnose.seeded import Unseeded
 from onnxtool.diagnose.smallest import Refusals, Specimen
 from onnxtool.diagnose.tolerance import chosen_tolerance
@@ -175,19 +176,25 @@ def reduce(
         graph = with_shapes(model.graph, shapes) if shapes else model.graph
         backend = resolve(backend, graph)
         setup = Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
+        references(reference, graph)  # a wrong name is refused before the work, not after
         feeds, notes = None, []
         if runs_models(backend) and not any(unreadable_weights(graph)):
             try:
                 feeds = make_inputs(graph, inputs, seed=seed)
             except Unseeded as error:
-                notes.append(f"Only compiling was tried. {error}")
+                notes.append(f"The model was not run. {error}")
         checked = check(model, backend, shapes=shapes, timeout=timeout)
         faults = []
         answered = node is not None and any(problem.node == node for problem in checked.findings)
-        if feeds is not None and not checked.predicted and not answered:
-            with progress.unlogged():
-                whole = backend.run(graph, feeds, timeout=timeout) if checked.ok else Outcome("error")
-                faults = Investigation(graph, feeds, setup, whole, checked.findings).run(brief=True).faults
+        if feeds is not None and not answered:
+            try:
+                with progress.unlogged():
+                    whole = backend.run(graph, feeds, timeout=timeout) if checked.ok else Outcome("error")
+                    faults = (
+                        Investigation(graph, feeds, setup, whole, checked.findings).run(brief=True).faults
+                    )
+            except BackendError as error:  # such as a compiler that is here without its runtime
+                notes.append(f"The model was not run. {error}")
         problems = checked.findings + [problem for fault in faults for problem in fault.findings]
         if node is not None and all(problem.node != node for problem in problems):
             raise InputError(f"Node {node} is not at fault on {backend.name}. `Model.cut` cuts out any node.")

@@ -12,8 +12,6 @@ from onnxtool.core import progress
 from onnxtool.diagnose.tolerance import percent
 from tests.support import KOKORO, MINILM, hub_file
 
-HELLO = [[0, 50, 83, 54, 156, 57, 135, 0]]  # the model's phoneme ids, between two pads
-
 
 def report(result, seconds):
     print(f"{result.headline} [{len(result.errors):,} tensors, {seconds:.0f} s]", flush=True)
@@ -24,9 +22,12 @@ def report(result, seconds):
 
 
 def main():
-    voice = np.fromfile(hub_file(KOKORO[0], "voices/af.bin"), np.float32).reshape(-1, 1, 256)
+    quiet = {
+        "input_ids": [[0, 50, 83, 54, 57, 0]],
+        "style": np.random.default_rng(0).normal(0, 0.1, (1, 256)),
+    }
     runs = [
-        (KOKORO, {"input_ids": HELLO, "style": voice[len(HELLO[0]) - 2]}),
+        (KOKORO, quiet),
         (KOKORO, None),
         (MINILM, None),
         ((MINILM[0], "onnx/model_quantized.onnx"), None),
