@@ -2,7 +2,9 @@
 
 import argparse
 import contextlib
+import importlib
 import sys
+import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -117,6 +119,9 @@ def run(args: argparse.Namespace) -> int:
     from onnxtool.zoo.schedule import targets
     from onnxtool.zoo.sweep import sweep
 
+    if not (args.json or args.markdown):
+        # The summary needs pandas, which can load while this thread waits for a worker to start.
+        threading.Thread(target=importlib.import_module, args=["pandas"]).start()
     chosen = targets(args.backend)
     with running(args) as options:
         result = sweep(

@@ -125,13 +125,13 @@ class Dashboard(VBox):
 
             self._place(explore(model, next((b for b in backends if model.graph.format in b.formats), None)))
 
-        self.children = (self._frame, self._opening)
+        self.children = [self._frame, self._opening]
         self._opening.run(lambda: result.load(name), title=f"Opening {name}", done=show)
 
     def _place(self, explorer: Explorer | None) -> None:
         with self._lock:
             before, self.explorer = self.explorer, explorer
-            self.children = (self._frame, explorer) if explorer else (self._frame,)
+            self.children = [self._frame, explorer] if explorer else [self._frame]
         if before:
             before.close()
 

@@ -96,8 +96,9 @@ def main():
         print(f"a process per model: {peer_wall:.1f} s, {peer_cpu:.1f} s of CPU (scaled from {len(names)})")
         print(f"  the sweep is {peer_wall / wall:.1f} times faster, {peer_cpu / cpu:.1f} times by CPU")
 
-        second = sweep(folder, out)[0]
-        print(f"the command again:   {second:.1f} s, {wall / second:.1f} times faster")
+        second, second_cpu, _ = sweep(folder, out)
+        print(f"the command again:   {second:.1f} s, {second_cpu:.1f} s of CPU")
+        print(f"  {wall / second:.1f} times faster, {cpu / second_cpu:.1f} times by CPU")
         warm = float(subprocess.run([sys.executable, "-c", AGAIN, folder, out], capture_output=True).stdout)
         print(f"again, in a kernel:  {warm:.2f} s, {wall / warm:.0f} times faster", flush=True)
 
