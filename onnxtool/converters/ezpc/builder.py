@@ -23,6 +23,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 
 HANDLERS = Registry("ezpc")
+_SPREAD = 16  # between the largest and the smallest reciprocal that share a scale
 
 
 @dataclass(frozen=True)
@@ -147,10 +148,18 @@ class Builder:
         return self._elementwise("mul", a, b)
 
     def div(self, x: Tensor, divisor: Array | float) -> Tensor:
-        """Multiply by the reciprocal, which gets more bits than the scale if it is small."""
+        """Multiply by the reciprocal, which gets more bits than the scale if it is small.
+
+        One product has one scale, so divisors of very different sizes get a product each.
+        """
         if not np.all(divisor := known(divisor, "divisor")):
             raise Unsupported("It divides by zero.", "constant")
-        return self._elementwise("mul", x, np.asarray(1 / divisor.astype(np.float64)), precise=True)
+        rest, total = np.asarray(1 / divisor.astype(np.float64)), None
+        while total is None or rest.any():
+            later = np.abs(rest) < np.abs(rest).max(initial=0).clip(max=1) / _SPREAD
+            part = self._elementwise("mul", x, np.where(later, 0, rest), precise=True)
+            rest, total = np.where(later, rest, 0), part if total is None else self.add(total, part)
+        return total
 
     def relu(self, x: Tensor) -> Tensor:
         return self.let("relu", x) if isinstance(x, Secret) else np.asarray(np.maximum(x, 0))

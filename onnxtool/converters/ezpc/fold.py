@@ -18,6 +18,18 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.text import attributes
 
+# onnx's evaluator gets corners of these wrong, so they go to their handlers even on constants.
+_MISJUDGED = {
+    "BatchNormalization",
+    "ConvTranspose",
+    "LRN",
+    "MaxPool",
+    "GlobalMaxPool",
+    "AveragePool",
+    "LpPool",
+}
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+
 
 def reads_shape_only(node: Node) -> bool:
     return not node.domain and node.op in ("Shape", "Size")
@@ -26,7 +38,9 @@ def reads_shape_only(node: Node) -> bool:
 def can_fold(node: Node) -> bool:
     """Whether constant inputs would make the outputs constant."""
     random = node.op in RANDOM_OPS or node.op == "Dropout"
-    return not (random or node.bodies) and schemas.schema_of(node) is not None
+    if random or node.bodies or node.op in _MISJUDGED or schemas.schema_of(node) is None:
+        return False
+    return not {"axis", "broadcast"} <= {a.name for a in node.proto.attribute}  # not NumPy's broadcasting
 
 
 def fold(graph: Graph, node: Node, inputs: Sequence[Tensor | None]) -> list[Any] | None:
@@ -43,17 +57,20 @@ def fold(graph: Graph, node: Node, inputs: Sequence[Tensor | None]) -> list[Any]
         stated = attributes(node).get("value")
         value = np.float32(0) if stated is None else graph.weights.array(stated).reshape(())
         return [np.broadcast_to(value, size)]  # takes no memory
+    if node.op in _SOFTMAXES and (node.opset or 0) < 13:  # they flatten first, which the evaluator leaves out
+        x, axis = np.asarray(given[0]), attributes(node).get("axis", 1)
+        return [_evaluate(node, [x.reshape(*x.shape[:axis], -1)], axis=axis % x.ndim)[0].reshape(x.shape)]
     return _evaluate(node, inputs)
 
 
-def _evaluate(node: Node, inputs: Sequence[Any]) -> list[Any]:
+def _evaluate(node: Node, inputs: Sequence[Any], **settings: Any) -> list[Any]:
     from onnx.reference import ReferenceEvaluator
 
     feeds = {f"in{i}": x for i, x in enumerate(inputs) if x is not None}
     names = [f"out{i}" for i in range(len(node.outputs))]
     reads = ["" if x is None else f"in{i}" for i, x in enumerate(inputs)]
-    alone = helper.make_node(node.op, reads, names, domain=node.domain)
-    alone.attribute.extend(node.proto.attribute)
+    alone = helper.make_node(node.op, reads, names, domain=node.domain, **settings)
+    alone.attribute.extend(a for a in node.proto.attribute if a.name not in settings)
     graph = helper.make_graph([alone], "", [], list(map(helper.make_empty_tensor_value_info, names)))
     with warnings.catch_warnings(action="ignore"):
         results = ReferenceEvaluator(graph, opsets=node.scope.opsets).run(None, feeds)

@@ -78,13 +78,28 @@ def _is_same(auto_pad: str) -> bool:
     return auto_pad.startswith("SAME")
 
 
+def _disputed(auto_pad: str) -> Unsupported:
+    return Unsupported(
+        f"With a stride longer than its window, {auto_pad} asks for negative pads, on which ONNX Runtime "
+        "and onnx's reference disagree. State its pads instead."
+    )
+
+
 def _axes(
-    x: Tensor, kernel: Sequence[int], *, auto_pad: str = "NOTSET", ceil_mode: int = 0, **stated: Any
+    x: Tensor,
+    kernel: Sequence[int],
+    *,
+    pools: bool,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    **stated: Any,
 ) -> list[Axis]:
     axes = []
     for axis in _stated(x, kernel, **stated):
         if _is_same(auto_pad):
             reach = (math.ceil(axis.size / axis.stride) - 1) * axis.stride + axis.span
+            if pools and reach < axis.size:
+                raise _disputed(auto_pad)
             axis = _padded(axis, max(reach - axis.size, 0), auto_pad)
         elif auto_pad == "VALID":
             axis = _padded(axis, 0, auto_pad)
@@ -141,7 +156,7 @@ def _cells_inside(axis: Axis) -> Array:
 def max_pool(
     b: Builder, x: Tensor, *, kernel_shape: list[int], storage_order: int = 0, **settings: Any
 ) -> Tensor:
-    axes = _axes(x, kernel_shape, **settings)
+    axes = _axes(x, kernel_shape, pools=True, **settings)
     for axis in axes:
         _cells_inside(axis)
     return _pool(b, "maxpool", x, axes)
@@ -151,7 +166,7 @@ def max_pool(
 def average_pool(
     b: Builder, x: Tensor, *, kernel_shape: list[int], count_include_pad: int = 0, **settings: Any
 ) -> Tensor:
-    axes = _axes(x, kernel_shape, **settings)
+    axes = _axes(x, kernel_shape, pools=True, **settings)
     if count_include_pad and any(axis.overhang for axis in axes):
         raise Unsupported(
             "With ceil_mode and count_include_pad, ONNX Runtime and onnx's reference divide its last window "
@@ -218,7 +233,7 @@ def conv(
     **settings: Any,
 ) -> Tensor:
     w = _filter(w, kernel_shape, group)
-    return _biased(b, _convolve(b, x, w, _axes(x, w.shape[2:], **settings), group), bias)
+    return _biased(b, _convolve(b, x, w, _axes(x, w.shape[2:], pools=False, **settings), group), bias)
 
 
 @HANDLERS.register("ConvTranspose")
@@ -243,6 +258,8 @@ def conv_transpose(
         whole = (axis.size - 1) * axis.stride + axis.span + (output_padding[i] if output_padding else 0)
         if output_shape or _is_same(auto_pad):
             total = whole - (output_shape[i - len(stated)] if output_shape else axis.size * axis.stride)
+            if total < 0 and not output_shape:
+                raise _disputed(auto_pad)
             axis = _padded(axis, total, auto_pad) if total >= 0 else replace(axis, before=0, after=total)
         if (count := whole - axis.before - axis.after) < 1:
             raise Unsupported("Its pads leave nothing of the output.", "shape")

@@ -14,7 +14,7 @@ from onnxtool.converters.ezpc.frontend import Frontend
 from onnxtool.converters.ezpc.infer import infer
 from onnxtool.converters.ezpc.interpret import Cleartext
 from onnxtool.converters.ezpc.lower import extra_bits, lower
-from onnxtool.converters.ezpc.seedot import Line
+from onnxtool.converters.ezpc.seedot import Array, Line
 from onnxtool.converters.job import ConversionError
 from onnxtool.core.display import count
 from onnxtool.core.errors import InputError, did_you_mean
@@ -22,6 +22,7 @@ from onnxtool.core.problems import Problem
 
 STAGES = ("onnx", "ast", "optimized", "typed", "ir", "ezpc")
 _FEWEST_STEPS = 16  # a factor whose largest number is smaller than this many steps is off by percents
+_DEAD = 2.0**-24  # training has switched off a channel with such a factor
 
 
 def largest_scale(bitlength: int) -> int:
@@ -37,6 +38,16 @@ def check_ring(scale: Any, bitlength: Any) -> None:
         raise InputError(
             f"`scale` counts the bits after the point: 1 to {most} with {bitlength} bits, not {scale!r}."
         )
+
+
+def _is_coarse(array: Array, peak: float, bits: int, *, alone: bool) -> bool:
+    """Whether factors lose most of their digits. In a sum, the large ones make up for the small."""
+    if peak * 2**bits >= _FEWEST_STEPS:
+        if not alone or array.size > max(array.shape, default=1):
+            return False
+        sizes = np.abs(array, dtype=np.float64)  # a factor for each channel
+        array = sizes[(sizes > _DEAD) & (sizes * 2**bits < _FEWEST_STEPS)]
+    return bool(np.any(np.multiply(array, 2.0**bits, dtype=np.float64) % 1))
 
 
 class Compilation:
@@ -112,10 +123,10 @@ class Compilation:
                 if name in self.ast.weights and self.types[name].kind == "real" and let.node is not None:
                     array, peak = self.ast.weights[name]
                     bits = scale + (extra_bits(peak, scale) if let.attributes.get("precise") else 0)
-                    if 0 < peak * 2**bits < _FEWEST_STEPS and np.any(array * 2.0**bits % 1):
+                    if _is_coarse(array, peak, bits, alone=let.op == "mul"):
                         coarse[let.node] = self.front.graph.nodes[let.node].label
         if coarse:
             yield (
-                f"At scale {scale}, the weights of {count(len(coarse), 'node')} keep fewer than 4 bits, "
+                f"At scale {scale}, weights of {count(len(coarse), 'node')} keep fewer than 4 bits, "
                 f"first those of {next(iter(coarse.values()))}. Raise `scale`."
             )

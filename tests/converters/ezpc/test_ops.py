@@ -74,6 +74,36 @@ def test_a_large_divisor_keeps_its_digits():
     assert result.run([30_000, -5_000])["y"] == pytest.approx([3, -0.5], abs=0.003)
 
 
+def test_divisors_of_very_different_sizes_keep_their_digits():
+    result = converted(one_op("Div(x, d)", [4], d=np.float32([0.5, -255, 10_000, 3])))
+    assert result.run([1, 510, 30_000, 6])["y"] == pytest.approx([2, -2, 3, 2], rel=0.005)
+
+
+@pytest.mark.parametrize(("variance", "noted"), [(1e8, True), (4, False)])
+def test_a_channel_whose_factor_rounds_away_is_noted(variance, noted):
+    model = one_op(
+        "BatchNormalization(x, g, g, g, v)", [1, 2], g=np.ones(2, "f"), v=np.float32([1, variance])
+    )
+    assert any("Raise `scale`" in note for note in converted(model).notes) == noted
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "BatchNormalization(c, one, one, one, one)",
+        "Softmax<axis = -3>(c)",
+        "LogSoftmax(c)",
+        "GlobalMaxPool(line)",
+        "MaxPool<kernel_shape = [2, 3], pads = [1, 0, 0, 1], ceil_mode = 1>(c)",
+        "ConvTranspose<group = 2>(c, w, one)",
+    ],
+)
+def test_ops_on_constants_are_right_where_onnxs_evaluator_is_not(call):
+    text = f"g (float[1] x) => (float[1] y) {{ k = {call} y = Add(x, k) }}"
+    model = model_of(text, opset=11, c=(2, 2, 6, 4), line=(2, 2, 3), w=(2, 1, 2, 2), one=np.float32([1, 2]))
+    assert_right(model)
+
+
 def test_only_a_weight_is_given_to_the_functions_that_sci_restricts():
     text = converted(one_op("MatMul(x, x)", [3, 3])).text
     assert "MatMul2D" not in text and "ActModel" not in text
@@ -110,6 +140,11 @@ def test_layouts_change_only_where_they_must(shape, body, copies):
         ("Reshape(x, one)", "shape", "cannot be reshaped"),
         ("Cast<to = 9>(x)", "dtype", "drops bits"),
         ("MaxPool<kernel_shape = [4, 4]>(x)", "shape", "does not fit"),
+        (
+            'MaxPool<kernel_shape = [1, 1], strides = [3, 3], auto_pad = "SAME_UPPER">(x)',
+            "attribute",
+            "negative",
+        ),
         ("Relu<slope = 1.0>(x)", "attribute", "no attribute slope"),
         (
             "AveragePool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, count_include_pad = 1>(x)",
