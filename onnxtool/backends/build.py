@@ -26,6 +26,8 @@ class Abandon(Exception):
 
 def split_flags(flags: Flags) -> list[str]:
     """The words of a command line. A string is split as a shell would, though none is involved."""
+    if "\0" in "".join(map(str, flags if isinstance(flags, Sequence) else ())):
+        raise InputError("A command line cannot hold a NUL character. Take it out.")
     if not isinstance(flags, str):
         if not isinstance(flags, Sequence):
             raise InputError(f'Give flags as a list of words, such as ["-O3"], not {flags!r}.')

@@ -6,6 +6,8 @@ import os
 import re
 import shlex
 import shutil
+import signal
+from dataclasses import replace
 from pathlib import Path
 
 from onnxtool.backends.build import Build, Flags, split_flags
@@ -18,6 +20,12 @@ from onnxtool.graph.index import Node
 from onnxtool.graph.write import write
 
 _FIELD = re.compile(r"\{(model|out|folder|flags)\}")
+_NEAR_FIELD = re.compile(
+    r"(?i)(?<!\$)\{ *(?:model|onnx|in|input|out|output|folder|dir|flags)(?:_?(?:dir|path|file))? *\}"
+)
+_SHELL = re.compile(r"\|\|?|&&?|;|<|[12&]?>>?.*")
+# A script passes on the crash of the compiler that it started as 128 plus the signal.
+_CRASHES = {128 + s: s for s in (signal.SIGILL, signal.SIGABRT, signal.SIGFPE, signal.SIGSEGV)}
 
 
 class Command(Program):
@@ -37,11 +45,18 @@ class Command(Program):
 
     def __init__(self, command: Flags, *, name: str | None = None) -> None:
         self._words = split_flags(command)
+        for field in _NEAR_FIELD.findall(" ".join(self._words)):
+            if not _FIELD.fullmatch(field):
+                raise InputError(
+                    f"There is no field {field}. Use {{model}}, {{out}}, {{folder}} or {{flags}}."
+                )
         if not any("{model}" in word for word in self._words[1:]):
             raise InputError('Say where the model goes with {model}, as in "mycc {model} -o {out}".')
-        if shell := [word for word in self._words if word in ("|", "||", "&&", ";", ">", ">>", "<", "2>&1")]:
+        if shell := list(filter(_SHELL.fullmatch, self._words)):
             raise InputError(f"No shell runs the command, so {shell[0]} means nothing. Put it in a script.")
-        self._words[0] = os.path.expanduser(self._words[0])
+        if re.match(r"\w+=", self._words[0]):
+            raise InputError(f"No shell runs the command. To set {self._words[0]}, put `env` before it.")
+        self._words = list(map(os.path.expanduser, self._words))
         self.name = name or Path(self._words[0]).name
 
     def prepare(self) -> None:
@@ -60,11 +75,14 @@ class Command(Program):
         return " ".join([shlex.join([*self._words, *self.flags]), *map(stamp, files)])
 
     def is_product(self, suffix: str) -> bool:
-        return any("{out}" in word for word in self._words) and bool(re.fullmatch(r"\.[a-z]\w*", suffix))
+        return any("{out}" in word for word in self._words) and bool(re.fullmatch(r"\.\d*[a-z]\w*", suffix))
 
     def build(self, build: Build) -> Outcome:
         if not build.throwaway and any(re.search(r"\{(out|folder)\}", word) for word in self._words):
-            return self._launch(build, build.model)
+            outcome = self._launch(build, build.model)
+            if outcome.ok and not any(build.folder.iterdir()):
+                build.notes.append(f"{self.name} exited with 0 but wrote no file. Read its log.")
+            return outcome
         # A compiler that is not told where to write does so beside its input, so it gets a copy.
         with cleanup.scratch() as folder:
             model = folder / f"{build.stem}.onnx"
@@ -87,7 +105,10 @@ class Command(Program):
         for word in self._words:
             argv += self.flags if word == "{flags}" else [_FIELD.sub(lambda field: fields[field[1]], word)]
         placed = any("{flags}" in word for word in self._words)
-        return build.run(argv if placed else [*argv, *self.flags])
+        outcome = build.run(argv if placed else [*argv, *self.flags])
+        if crash := _CRASHES.get(outcome.exit_code or 0):
+            return replace(outcome, status="crash", message=f"{outcome.message}, as after {crash.name}")
+        return outcome
 
     def hints(self, build: Build, outcome: Outcome) -> list[Node]:
         linker = Linker(build.graph)

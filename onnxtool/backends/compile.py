@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import time
 from collections.abc import Callable
@@ -89,6 +90,7 @@ class Launch:
         self.backend = resolve(backend, self.model.graph).with_flags(flags)
         self._graph = with_shapes(self.model.graph, shapes) if shapes else self.model.graph
         self._out = None if out is None else Path(out).expanduser().absolute()
+        self._to_folder = str(out).endswith(("/", os.sep))
         self._timeout = timeout
         self._build: Build | None = None
 
@@ -107,7 +109,7 @@ class Launch:
         start = time.perf_counter()
         folder, stem, suffix = self._destination()
         progress.report(f"Compiling on {self.backend.name}")
-        new = [parent for parent in (folder, *folder.parents) if not parent.exists()]
+        new = [parent for parent in (folder, *folder.parents) if not os.path.exists(parent)]
         made: list[Path] = []
         try:
             with contextlib.suppress(Abandon), files.staged(folder, protect=self.model.graph.files) as stage:
@@ -119,6 +121,7 @@ class Launch:
                 if not outcome.ok:
                     build.findings = self._explain(build, outcome)
                     raise Abandon
+                _anchor_links(stage)
                 made = sorted(folder / path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
         finally:
             for parent in new:
@@ -128,9 +131,9 @@ class Launch:
 
     def _destination(self) -> tuple[Path, str, str]:
         out = self._out or cleanup.new_folder()
-        if self.backend.is_product(out.suffix.lower()) and not out.is_dir():
+        if self.backend.is_product(out.suffix.lower()) and not (self._to_folder or os.path.isdir(out)):
             return out.parent, out.stem, out.suffix
-        if out.is_file():
+        if os.path.isfile(out):
             raise OutputError(f"{out} is a file that {self.backend.name} does not make. Name a folder.")
         return out, re.sub(r"[^\w.-]+", "_", self.model.name).strip("_.-")[:100] or "model", ""
 
@@ -160,6 +163,14 @@ class Launch:
             build.notes.append("A compiler stops early; `check` finds every node at fault, and why.")
         rows = [node.problem("compile", cause, reason, detail) for node in nodes]
         return rows or [Problem(stage="compile", cause=cause, message=reason, detail=detail)]
+
+
+def _anchor_links(stage: Path) -> None:
+    """Make links among the files relative, as from `lib.so` to `lib.so.1`, so that they survive the move."""
+    for link in [path for path in stage.rglob("*") if path.is_symlink()]:
+        if (target := link.readlink()).is_relative_to(stage):
+            link.unlink()
+            link.symlink_to(os.path.relpath(target, link.parent))
 
 
 class CompileResult(Result):

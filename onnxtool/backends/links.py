@@ -19,6 +19,9 @@ FAULT = re.compile(
     r"|\bno \w[\w ]{0,40} found",
     re.IGNORECASE,
 )
+_NO_FAULT = re.compile(r"(?i)\b(?:0|no|without) (?:error|fail)\w*|\b(?:error|fail)\w* ?[:=] ?0\b(?![:.\w])")
+_FRAME = re.compile(r'(?m)^  File ".*", line \d+.*(?:\n    .*)*')  # of a Python traceback
+_MILD = re.compile(r"(?i)(?<![\w/.])(?:warning|warn|info|debug|note|remark)(?::|\]| [-|])|^\W*[WI]\]? ")
 _MARKED = [
     re.compile(pattern)
     for pattern in (
@@ -85,6 +88,8 @@ def ends(log: str) -> str:
 
 def faulting_lines(outcome: Outcome) -> list[str]:
     """The distinct lines of a failure that speak of a fault; a chatty log names healthy nodes too."""
-    logged = dict.fromkeys(ends(outcome.log).splitlines())
+    logged = dict.fromkeys(line[:MAX_LINE] for line in _FRAME.sub("", ends(outcome.log)).splitlines())
+    faults = [line for line in filter(FAULT.search, logged) if FAULT.search(_NO_FAULT.sub("", line))]
+    grave = [line for line in faults if not _MILD.search(FAULT.split(line, maxsplit=1)[0])]
     said = outcome.message.splitlines() if outcome.exit_code is None and outcome.status == "error" else []
-    return [*said, *filter(FAULT.search, logged)][:MAX_FAULTS]
+    return [*said, *(grave or faults)][:MAX_FAULTS]

@@ -59,6 +59,7 @@ def test_the_model_is_never_overwritten(path):
     [
         ("exit 3", "error", "unknown"),
         ("kill -SEGV $$", "crash", "crash"),
+        ("exit 139", "crash", "crash"),
         ("sleep 600", "timeout", "timeout"),
     ],
 )
@@ -93,6 +94,34 @@ def test_only_a_line_about_a_fault_blames_its_node():
     assert [result.link(line) for line in result.log.splitlines()] == [None, 0, 1, None]
 
 
+@pytest.mark.parametrize(
+    "before",
+    [
+        "lowered /a/Relu: 0 errors",
+        "mycc: warning: unknown layout for /a/Relu",
+        "[W] cannot fuse /a/Relu",
+        'Traceback:\n  File "cc.py", line 3, in on_error\n    raise ValueError("/a/Relu")',
+    ],
+)
+def test_warnings_counts_and_stack_frames_are_not_the_fault(before):
+    result = ot.compile(MODEL, compiler(f"echo '{before}'; echo 'OpError: /b/Det'; exit 1"))
+    assert result.problems[["name", "message"]].values.tolist() == [["/b/Det", "OpError: /b/Det"]]
+
+
+def test_a_trailing_slash_means_a_folder_and_links_survive(path, tmp_path):
+    result = ot.compile(path, compiler('echo a > "$2.1"; ln -s "$2.1" "$2"'), out=f"{tmp_path}/build.debug/")
+    assert [(file.parent.name, file.read_text()) for file in result.files] == [("build.debug", "a\n")] * 2
+
+
+def test_a_success_without_a_file_is_noted():
+    assert "wrote no file" in ot.compile(MODEL, compiler("true")).notes[0]
+
+
+def test_too_long_a_name_is_refused(tmp_path):
+    with pytest.raises(ot.OutputError, match="too long"):
+        ot.compile(MODEL, compiler("true"), out=tmp_path / ("a" * 300))
+
+
 def test_a_million_lines_are_kept_but_not_displayed():
     result = ot.compile(MODEL, compiler("seq 1000000; echo error in /b/Det; exit 1"))
     assert result.log.count("\n") > 1_000_000
@@ -109,6 +138,10 @@ def test_check_finds_the_node_although_the_compiler_says_nothing():
     [
         ("mycc", "Say where the model goes"),
         ("mycc {model} > log", "No shell"),
+        ("mycc {model} 2>/dev/null", "No shell"),
+        ("DEBUG=1 mycc {model}", "put `env` before it"),
+        ("mycc {model} -o {output}", "no field {output}"),
+        ("mycc {model} \0", "NUL"),
         ("mycc '{model}", "Check its quotes"),
         ("no-such-compiler {model}", "Cannot find the program"),
     ],
