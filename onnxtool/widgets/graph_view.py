@@ -85,13 +85,12 @@ class GraphView(Panel):
         """Draw another model, with nothing selected, marked or coloured."""
         model = load(model)
         view = View(model.graph)
-        with self.hold_sync():
-            self.selected = None
-            with self._lock:
-                self._model, self._view, self._drawn, self._search = model, view, None, None
-                self._shown += 1
-                self._find()
-                self._draw()
+        self.selected = None
+        with self._lock:  # and no `hold_sync`, which loses updates when two threads use it
+            self._model, self._view, self._drawn, self._search = model, view, None, None
+            self._shown += 1
+            self._find()
+            self._draw()
         self.set_trait("inferred", False)
         self._inference = threading.Thread(
             target=self._infer, args=[view], name="onnxtool-shapes", daemon=True
@@ -168,7 +167,7 @@ class GraphView(Panel):
     def _draw(self, **hints: Any) -> None:
         """`hints` tell the browser where to look: `anchor`, a key that stays put, `reveal` or `fit`."""
         # With a watcher of its own, the layout is neither logged nor cancelled along with a job.
-        with self._showing_errors(), progress.watching(progress.Watcher()), self.hold_sync():
+        with self._showing_errors(), progress.watching(progress.Watcher()):
             picture = self.view.picture()
             text = svg.render(picture, standalone=False)
             self._drawn = picture
@@ -268,6 +267,10 @@ class GraphView(Panel):
                 self.send({"name": name}, [file.read_bytes()])
 
         threading.Thread(target=make, name="onnxtool-download", daemon=True).start()
+
+    def _on_blank(self) -> None:
+        """A page that has missed the picture asks for it again."""
+        self.send_state([key for key in self.keys if key not in ("_esm", "_css")])
 
     def _on_unfold(self) -> None:
         self.unfold()
