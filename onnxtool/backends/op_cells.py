@@ -16,8 +16,12 @@ Key = tuple[str, str]  # a domain and an op
 Range = tuple[int, int | None]
 
 NAME = r"[A-Za-z_]\w*(?:(?:\.|::?)[A-Za-z_]\w*)*"
-_YES = re.compile(r"y(es)?|true|1|x|ok|(fully |partial(ly)? )?supported|full|partial(ly)?|limited|[✓✔✅☑●√]")
-_NO = re.compile(r"no?|false|0|none|n/?a|(un|not (yet )?)supported|not yet|planned|todo|[-✗✘✕✖❌×]")
+DENIAL = r"(?:un|not (?:yet |currently )?)(?:supported|implemented|available)|planned|todo|(?:cpu )?fallback"
+_YES = re.compile(
+    r"y(es)?|true|1|x|ok|(fully )?supported|full|partial(ly)?|limited|implemented|available|done|experimental"
+    r"|ja|oui|s[ií]|是|支持|[✓✔✅☑●√⚠🟢🟡💚].*|:(white_|heavy_)check_mark:|:warning:"
+)
+_NO = re.compile(rf"no?|false|0|none|n/?a|{DENIAL}|not yet|nein|non|否|不支持|-|[✗✘✕✖❌×🔴🚧⛔🚫💔].*|:x:")
 _ANY = ("", "*", "all", "any", "-")
 _MONTH = r"jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]"
 _OPEN = r"\*|latest|newest|current|max|∞|inf"
@@ -38,11 +42,16 @@ class Support:
 
 def plain(cell: str) -> str:
     """A cell without Markdown, HTML, footnote marks and odd spaces."""
+    cell = re.sub(r"\[([^][]+)\]\[[^][]*\]", r"\1", cell)
     cell = re.sub(r"<sup>.*?</sup>|\[\^?\w{1,2}\](?!\()|[\u200b\ufeff\ufe0f¹²³†‡]", "", cell)
     cell = re.sub(r"\[([^][]*)\]\([^()]*\)", r"\1", re.sub(r"<br ?/?>", ", ", cell))
     cell = re.sub(r"</?[a-z][^<>]*>|`|\\(?=[_*|])", "", cell)
     cell = re.sub(r"(?<![\w*])(\*{1,2}|__)(?=\w)(.*?\S)\1", r"\2", cell)
     return " ".join(re.sub("[‐-―−]", "-", cell).split()).strip("'\"“”‘’ ")  # noqa: RUF001
+
+
+def words(cell: str) -> str:
+    return " ".join(re.findall(r"[^\W_]+", cell.lower()))
 
 
 def fold(name: str) -> str:
@@ -71,10 +80,24 @@ def is_known(key: Key | None) -> bool:
     return key is not None and standard_ops().get(fold(key[1])) == key
 
 
+def names_op(cell: str) -> bool:
+    return is_known(op_of(cell))
+
+
+def is_surely_op(cell: str) -> bool:
+    """Whether a cell names a standard op that could not be a word of a heading."""
+    return cell.lower() not in ("min", "max", "range", "not") and names_op(cell)
+
+
+def is_denial(cell: str) -> bool:
+    """Whether a remark says that its op is not supported at all, unlike `no dilation`."""
+    return bool(re.fullmatch(rf"(?:currently )?(?:{DENIAL})(?: yet)?", words(cell)))
+
+
 def answer_of(cell: str) -> bool | None:
     """Whether a cell says yes or no; None if it says neither. A remark may follow the answer."""
-    word = re.split(r"\s*[(,;:]| - |(?<=\w)\*", cell.lower())[0].strip()
-    for text in (word, word.partition(" ")[0]):
+    word = re.split(r"\s*[(,;]|:(?= )| - |(?<=\w)\*", cell.lower())[0].strip()
+    for text in (word, word.partition(" ")[0], " ".join(word.split()[:2])):
         if _NO.fullmatch(text) or _YES.fullmatch(text):
             return not _NO.fullmatch(text)
     return None
@@ -110,9 +133,21 @@ def opsets_of(cell: str) -> tuple[Range, ...]:
 
 def types_of(cell: str) -> frozenset[str]:
     """`fp32, INT8`, `tensor(float)` and the like. Raises ValueError for a word that is no type."""
-    text = re.sub(r"\b\w+ *[=:]|\b(tensor|seq|optional|and|or|only)\b", " ", cell.lower())
+    given, *excepted = re.split(r"\b(?:except|excluding|but not|not?)\b", cell.lower(), maxsplit=1)
+    given = re.sub(r"(?<!\w)\((?![^()]*\d)[^()]*\)", " ", given) if re.match(r"\w", given) else given
+    found = _types(given)
+    if not excepted:
+        return found
+    gone = _types(excepted[0])
+    return (found or frozenset(DTYPES)) - gone if gone else found
+
+
+def _types(text: str) -> frozenset[str]:
+    text = re.sub(r"\b\w+ *[=:]|\b(tensor|seq|optional|and|or|only|types?)\b|\bq(?=u?int)", " ", text)
+    text = re.sub(r"\b(b?float|u?int|fp)[ _-](?=\d)", r"\1", text)
+    text = re.sub(r"([a-z]+)\d+(?:/\d+)+", lambda run: re.sub(r"/", f" {run[1]}", run[0]), text)  # int8/16
     found: set[str] = set()
-    for word in [] if text.strip() in _ANY else re.findall(r"\w+", text):
+    for word in [] if text.strip(" (,") in _ANY else re.findall(r"\w+", text):
         short = re.fullmatch(r"([a-z]+)(\d+)", word)
         name = _PREFIXES.get(short[1], short[1]) + short[2] if short else _ALIASES.get(word, word)
         if name in _FAMILIES:

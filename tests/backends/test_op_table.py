@@ -74,12 +74,78 @@ def test_a_workbook(tmp_path):
         "Supported:\nConv\nLeakyRelu\nMax\nNot supported:\nDet",
         "## Unsupported ops\n### Maths\n- Det\n## Ops\n- Conv\n- LeakyRelu\n- Max",
         "op\nConv\nLeakyRelu\nMax",
+        "Conv\nLeakyRelu\nMax\n\nThe following operators are not supported:\nDet",
+        "# dynamic shapes are not supported\nConv\nAnything else is unsupported:\nLeakyRelu\nMax",
+        "Supported: Conv, LeakyRelu\nUnsupported: Det, Einsum\nOthers: Max",
+        "## 1. Ops\n- [x] Conv\n- LeakyRelu\n- Max\n## 2. Unsupported ops (CPU)\n- Det\n## Planned\n- Elu",
+        "Supported,Unsupported\nConv,Det\nLeakyRelu,Elu\nMax,",
+        "- Conv\n- Max\n\n| Op | Notes |\n|-|-|\n| [LeakyRelu][12] | |\n<!--\n| Det | |\n-->",
+        "Conv (2D only)\nLeakyRelu - no negative alpha\nMax 2 inputs only",
         'Category,Operators\nLayers,Conv\nActivations,"LeakyRelu, Max"',
         "| Conv | LeakyRelu |\n|---|---|\n| Max | |",
     ],
 )
 def test_lists_of_names(text, table):
     assert rows(table(text)) == [[op, True, "", ""] for op in ("Conv", "LeakyRelu", "Max")]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "| Operators | Remarks |\n|-|-|\n| Conv | no dilation |\n| Det | Not Supported |",
+        "|Op|Status|\n|-|-|\n|Conv|:white_check_mark:|\n|Det|:x:|\n\n|Mark|Meaning|\n|-|-|\n|x|never|",
+        "op,status\nConv,⚠️\nDet,Not implemented",
+        "op,unsupported\nConv,no\nDet,yes",
+        "op,runs on\nConv,NPU\nDet,CPU fallback",
+        "Operator;Unterstützt\nConv;Ja\nDet;Nein",
+        "算子,是否支持\nConv,支持\nDet,不支持",
+        "Op,Supported,Op,Supported\nConv,Y,Det,N",
+        "Op     Supported\n----   ---------\nConv   Yes\nDet    No",
+        "Conv\nDet  # not supported",
+    ],
+)
+def test_ways_of_saying_no(text, table):
+    assert rows(table(text)) == [["Conv", True, "", ""], ["Det", False, "", ""]]
+
+
+@pytest.mark.parametrize(
+    ("text", "opsets"),
+    [
+        ("Op,Opset 11,Opset 12,Opset 13\nAbs,Y,Y,N\nDet,N,-,", ["11-12", ""]),
+        ("| Op | WebGL |\n|-|-|\n| Abs | [6-12](a), [13+](b) |\n| Det | |", ["6-12, 13+", ""]),
+        ("Op;Opset\nAbs;ai.onnx(6-12,13+)\nDet;none", ["6-12, 13+", ""]),
+        ("Op,Opset,Types\nAbs,14+,fp32\n,11,fp16\n,,int8\nDet,none,", ["14+", "11-13", "11-13", ""]),
+    ],
+)
+def test_ways_of_giving_opsets(text, opsets, table):
+    ops = table(text).ops
+    assert (list(ops.opsets), list(ops.op[~ops.supported])) == (opsets, ["Det"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Op,Types\nConv,int8/16 (per-tensor)",
+        "Op,Types\nConv,qint8 or Int 16 (no fp16)",
+        "Op,Types,Unsupported types\nConv,int8 int16 fp16,fp16",
+    ],
+)
+def test_ways_of_giving_types(text, table):
+    assert rows(table(text)) == [["Conv", True, "", "int16, int8"]]
+
+
+def test_a_row_across_the_table_gives_the_domain(table):
+    text = "| Op | Opset |\n|-|-|\n| Abs | 6+ |\n| **Operator Domain:** *com.microsoft* | |\n| Gelu | 1+ |"
+    assert list(table(text).ops.domain) == ["", "com.microsoft"]
+
+
+def test_a_sheet_of_unsupported_ops_is_left_out(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Conv"], ["Not supported:"], ["Elu"]):
+        book.active.append(row)
+    book.create_sheet("Unsupported ops").append(["Det"])
+    book.save(tmp_path / "npu.xlsx")
+    assert list(ot.OpTable(tmp_path / "npu.xlsx").ops.op) == ["Conv"]
 
 
 @pytest.mark.parametrize(
