@@ -15,5 +15,7 @@ def run(words: list[str]) -> int:
     def echo(text: str) -> None:
         print("\n".join(map(printable, text.expandtabs().splitlines())), flush=True)
 
+    if {"-h", "--help"} & set(words):  # the compiler's own help follows, if there is a compiler
+        echo(__doc__ or "")
     with progress.watching(progress.Watcher(on_log=echo)):
         return wrapper.run(words)
