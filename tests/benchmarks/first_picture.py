@@ -28,9 +28,13 @@ OPEN = """async (box) => {
 
 def time_netron(browser, path):
     """From starting its server, already imported, until the page shows the graph."""
-    netron.server.__version__ = "0.0.0"  # any other version calls analytics
+    netron.server.__version__ = (
+        "0.0.0"  # any other version calls analytics. One over 180 days old refuses to start.
+    )
     with private_page(browser) as page:
-        page.set_default_timeout(900_000)
+        page.set_default_timeout(600_000)
+        # Without this cookie it looks up the visitor's country, and then waits for a click.
+        page.context.add_cookies([{"name": "consent", "value": "1", "url": "http://127.0.0.1"}])
         start = time.perf_counter()
         host, port = netron.server.start(str(path), address=("127.0.0.1", 0), browse=False)
         try:
