@@ -13,8 +13,14 @@ from onnxtool.converters.base import Converter
 from onnxtool.converters.job import ConversionError, Job
 from onnxtool.converters.result import ConvertResult
 from onnxtool.core import cleanup, files, progress
-from onnxtool.core.errors import InputError, did_you_mean
+from onnxtool.core.errors import InputError, OutputError, did_you_mean
 from onnxtool.model import Model
+
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".xml")  # by these, other tools decide how to read a file
+
+
+class FilePath(str):
+    """An `out` that names a file even if it has no suffix."""
 
 
 def convert(
@@ -70,6 +76,8 @@ def _check_options(chain: list[Converter], options: dict[str, Any]) -> None:
     for name, default in known.items():
         if default is inspect.Parameter.empty and name not in options:
             raise InputError(f"{subject} needs the option {name!r}.")
+        if isinstance(default, bool) and options.get(name, default) not in (True, False):
+            raise InputError(f"`{name}` is True or False, not {options[name]!r}.")
 
 
 def _run(job: Job, out: files.PathLike | None, protect: list[Path]) -> None:
@@ -97,12 +105,19 @@ def _place(job: Job, out: files.PathLike | None) -> tuple[Path, str]:
     if out is not None and not (isinstance(out, str | os.PathLike) and os.fspath(out)):
         raise InputError(f"`out` is a path, not {out!r}.")
     path = cleanup.new_folder() if out is None else Path(out).expanduser().absolute()
-    if not suffix:
-        return path, ""
-    if path.is_dir() or str(out).endswith(("/", os.sep)) or not job.converter.is_product(path.suffix):
-        stem = re.sub(r"\.(onnx|xml|json)$", "", job.model.name, flags=re.IGNORECASE)
-        return path, (re.sub(r"[^\w.-]+", "_", stem).strip(".")[:60] or "model") + suffix
-    return path.parent, path.name
+    names_file = isinstance(out, FilePath) or job.converter.is_product(path.suffix)
+    if suffix and names_file and not (os.path.isdir(path) or str(out).endswith(("/", os.sep))):
+        if path.suffix.lower() != suffix and path.suffix.lower() in _MODEL_SUFFIXES:
+            raise InputError(
+                f"{path.name} would pass for another format than {job.converter.target}. "
+                f"Call it {path.stem}{suffix}."
+            )
+        return path.parent, path.name
+    if os.path.isfile(path):
+        remedy = f"Give a name that ends in {suffix}, or another folder" if suffix else "Choose another name"
+        raise OutputError(f"{path} is taken as the folder to write into, but it is a file. {remedy}.")
+    stem = re.sub(r"\.(onnx|xml|json)$", "", job.model.name, flags=re.IGNORECASE)
+    return path, suffix and (re.sub(r"[^\w.-]+", "_", stem).strip(".")[:60] or "model") + suffix
 
 
 def _listed(written: list[Path]) -> str:

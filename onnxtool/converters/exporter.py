@@ -67,9 +67,6 @@ class Exporter(Converter):
     def read(self, source: Any) -> Model | None:
         return source if isinstance(source, Trace) and source.framework == self.name else None
 
-    def is_product(self, suffix: str) -> bool:
-        return True
-
     def key(self, job: Job, node: Node) -> tuple[str, str, int | None]:
         return node.op, "", job.options["opset"]
 
@@ -148,9 +145,8 @@ class _Export:
                 failures.append(error)
                 spoilt.update(node.writes)
         if failures:
-            raise ConversionError(row for error in failures for row in error.findings) from failures[
-                0
-            ].__cause__
+            findings = [row for error in failures for row in error.findings]
+            raise ConversionError(findings) from failures[0].__cause__
         return self.source.derive(self._model())
 
     def _add(self, node: Node) -> None:

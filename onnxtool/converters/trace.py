@@ -43,11 +43,13 @@ class Trace(Model):
         if not outputs or len(fed) < len(inputs):
             raise InputError("Give at least one output, and each input only once.")
         found = _walk(describe, fed, outputs)
-        names = Names()
-        label = {  # the ends choose first, so that they keep their names
-            key: names.new(str(found[key][1].name or found[key][1].op))
-            for key in dict.fromkeys([*fed, *map(id, outputs), *found])
+        # Of nodes that share a name the first keeps it, so the ends come first.
+        wishes = {
+            key: str(found[key][1].name or found[key][1].op) for key in [*fed, *map(id, outputs), *found]
         }
+        keepers = {wish: key for key, wish in reversed(wishes.items())}
+        names = Names(keepers)
+        label = {key: wish if keepers[wish] == key else names.new(wish) for key, wish in wishes.items()}
         proto = ModelProto(ir_version=10, producer_name=framework)
         proto.opset_import.add(domain=framework, version=1)
         graph = proto.graph

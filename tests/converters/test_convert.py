@@ -1,5 +1,6 @@
 import importlib
 import json
+from pathlib import Path
 
 import pytest
 
@@ -159,3 +160,20 @@ def test_mistakes_name_their_remedy(options, message, tmp_path, monkeypatch):
 def test_ir_has_no_way_back_to_onnx():
     with pytest.raises(ot.InputError, match="From openvino you can reach: openvino, openvino-python"):
         ot.convert(ot.convert(MODEL, to="openvino").model, to="onnx")
+
+
+def test_out_without_a_suffix_is_a_folder_for_an_exporter_too(tmp_path):
+    recording = Path(__file__).parents[1] / "data" / "hetu" / "mlp.json"
+    assert ot.convert(recording, to="onnx", out=tmp_path / "new").files == [tmp_path / "new" / "mlp.onnx"]
+
+
+def test_a_misleading_out_or_switch_is_refused(tmp_path):
+    for name in ("notes", "other.onnx"):
+        (tmp_path / name).write_text("mine")
+    with pytest.raises(ot.OnnxToolError, match=r"it is a file.*ends in \.onnxtxt"):
+        ot.convert(MODEL, to="onnx-text", out=tmp_path / "notes")
+    with pytest.raises(ot.InputError, match=r"Call it other\.onnxtxt"):
+        ot.convert(MODEL, to="onnx-text", out=tmp_path / "other.onnx")
+    with pytest.raises(ot.InputError, match="True or False"):
+        ot.convert(MODEL, to="openvino", out=tmp_path, compress_to_fp16="no")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine", "mine"]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from onnxtool.converters import catalog
-from onnxtool.converters.convert import convert
+from onnxtool.converters.convert import FilePath, convert
 from onnxtool.converters.exporter import DEFAULT_OPSET, Exporter
 from onnxtool.converters.hetu import recording
 from onnxtool.converters.hetu.handlers import SETTINGS, array, handlers
@@ -60,8 +60,11 @@ def export(
     dimension of the inputs is symbolic and has that name. Raises `ConversionError`, which names every node
     that cannot be exported.
     """
-    model = trace(executor, inputs, outputs, job_name or "hetu")
-    result = convert(model, catalog.get("hetu"), out=onnx_save_dir, opset=opset, batch=batch)
+    model = trace(executor, inputs, outputs, str(job_name or "hetu"))
+    # Despite its name this is a file to Hetu's own exporter, whatever its suffix.
+    is_path = isinstance(onnx_save_dir, str | os.PathLike)
+    out = FilePath(os.fspath(onnx_save_dir)) if is_path else onnx_save_dir
+    result = convert(model, catalog.get("hetu"), out=out, opset=opset, batch=batch)
     if not result.ok:
         raise ConversionError(result.findings) from result.error
     return result

@@ -13,15 +13,8 @@ from onnxtool.core.registry import Registry
 
 # The attributes worth showing. A node has many more, which belong to Hetu's runtime.
 SETTINGS = (
-    *(
-        "const_attr",
-        "matmul_attr_trans_A",
-        "matmul_attr_trans_B",
-        "padding",
-        "stride",
-        "kernel_H",
-        "kernel_W",
-    ),
+    *("const_attr", "matmul_attr_trans_A", "matmul_attr_trans_B"),
+    *("padding", "stride", "kernel_H", "kernel_W"),
     *("eps", "paddings", "mode", "constant_values", "begin_pos", "output_shape", "axis", "perm", "axes"),
     *("keepdims", "num_classes", "keep_prob", "indices", "splits", "target_shape", "add_axes"),
 )
@@ -237,12 +230,15 @@ def pad(b: Builder, node: Any, x: Tensor) -> Tensor:
     pads, mode = [pair[side] for side in (0, 1) for pair in pairs], node.mode.lower()
     if mode == "constant":
         return b.op("Pad", x, pads, b.constant(node.constant_values, x.dtype))
-    if mode in ("reflect", "edge"):
+    sizes = _ran(x.shape)
+    once = all(
+        max(pair) < size for pair, size in zip(pairs, sizes, strict=True)
+    )  # runtimes reflect no further
+    if mode == "edge" or (mode == "reflect" and once):
         return b.op("Pad", x, pads, mode=mode)
     padded = [axis for axis, pair in enumerate(pairs) if any(pair)]
-    if mode not in ("symmetric", "wrap") or any(map(x.varies, padded)):
+    if mode not in ("reflect", "symmetric", "wrap") or any(map(x.varies, padded)):
         raise Unsupported(f"ONNX cannot pad these axes in the mode {node.mode}.")
-    sizes = _ran(x.shape)
     for axis in padded:
         x = b.op("Gather", x, np.pad(np.arange(sizes[axis], dtype=np.int64), pairs[axis], mode), axis=axis)
     return x
@@ -256,16 +252,34 @@ def reshape(b: Builder, node: Any, x: Tensor) -> Tensor:
         return b.op("Reshape", x, given)
     # Hetu models often spell the batch size out. The size in which the batch lands must be left open.
     before, after = _ran(x.shape), list(_ran(b.shape))
-    lead = math.prod(before[: varying[0]])
-    starts = [axis for axis in range(len(after)) if math.prod(after[:axis]) <= lead]
-    if b.batch_size == 1:  # which fits any of them: trust the open one, else take the first
-        exact = [axis for axis in starts if math.prod(after[:axis]) == lead] or starts[-1:]
-        starts = [axis for axis in exact if given[axis] == -1 and after[axis] == 1] or exact[:1]
-    axis = starts[-1]
+    landings = {axis: _landing(math.prod(before[:axis]), given, after, b.batch_size) for axis in varying}
+    if len(set(landings.values())) > 1:
+        return _reshape_by_shape(b, x, landings)
+    axis = landings[varying[0]]
     if -1 in given and after[axis] % b.batch_size:
         return b.op("Reshape", x, given)
     after[axis] = -1
     return b.op("Reshape", x, after)
+
+
+def _landing(lead: int, given: list[int], after: list[int], batch_size: int) -> int:
+    """The axis of a reshape's result that takes in the one whose earlier axes hold `lead` elements."""
+    starts = [axis for axis in range(len(after)) if math.prod(after[:axis]) <= lead]
+    if batch_size == 1:  # which fits any of them: trust the open one, else take the first
+        exact = [axis for axis in starts if math.prod(after[:axis]) == lead] or starts[-1:]
+        starts = [axis for axis in exact if given[axis] == -1 and after[axis] == 1] or exact[:1]
+    return starts[-1]
+
+
+def _reshape_by_shape(b: Builder, x: Tensor, landings: dict[int, int]) -> Tensor:
+    """Reshape has one open size. Where the batch lands in several, each is scaled as its source is."""
+    before, after, shape = _ran(x.shape), _ran(b.shape), b.op("Shape", x)
+    sizes = [b.constant([size], np.int64) for size in after]
+    for source, axis in landings.items():
+        sizes[axis] = b.op("Div", b.op("Mul", sizes[axis], b.op("Gather", shape, [source])), [before[source]])
+    made = b.op("Reshape", x, b.op("Concat", *sizes, axis=0))
+    made.dims = tuple(None if axis in landings.values() else size for axis, size in enumerate(after))
+    return made
 
 
 @handlers.register("SliceOp")

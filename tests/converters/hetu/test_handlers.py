@@ -141,3 +141,29 @@ def test_mistakes_name_their_remedy(x, tmp_path):
     ]:
         with pytest.raises(ot.InputError, match=words):
             hetu.export(*args, out, **options)
+
+
+def test_a_reshape_follows_the_batch_along_two_axes(tmp_path):
+    x = fed("x", random(3, 4))
+    pairs = Op("MatMulOp", [x, x], x.value @ x.value.T, **flags(b=True))
+    y = Op("Array_ReshapeOp", [pairs], pairs.value.reshape(3, 1, 3), output_shape=(3, 1, 3))
+    hetu.export(executor([y]), [x], [y], tmp_path / "m.onnx", batch="N")
+    other = random(5, 4)
+    np.testing.assert_allclose(
+        run(tmp_path / "m.onnx", {"x": other})[0], (other @ other.T)[:, None], atol=1e-5
+    )
+
+
+def test_a_reflection_may_be_wider_than_the_image(tmp_path):
+    x = fed("x", random(1, 1, 2, 3))
+    wide = np.pad(x.value, [(0, 0), (0, 0), (0, 0), (4, 1)], "reflect")
+    y = Op("PadOp", [x], wide, paddings=[[4, 1]], mode="REFLECT")
+    hetu.export(executor([y]), [x], [y], tmp_path / "m.onnx")
+    np.testing.assert_array_equal(run(tmp_path / "m.onnx", {"x": x.value})[0], wide)
+
+
+def test_a_repeated_name_takes_no_other_inputs_name(tmp_path):
+    inputs = [fed(name, random(2)) for name in ("x", "x", "x_1")]
+    y = Op("SumOp", inputs, random(2))
+    result = hetu.export(executor([y]), inputs, [y], tmp_path / "m.onnx", 7)
+    assert result.model.inputs.name.tolist() == ["x", "x_2", "x_1"]

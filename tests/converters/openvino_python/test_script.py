@@ -249,3 +249,18 @@ def test_a_users_handler_is_used_checked_and_blamed():
         failed = attempt(handler)
         assert failed.problems[["op", "cause"]].values.tolist() == [["Tanh", "handler"]]
         assert isinstance(failed.error, error) and not failed.files
+
+
+def test_a_live_model_keeps_the_names_that_ir_would_alter():
+    x = ops.parameter([2], np.float32)
+    y = ops.relu(x, name="cut\0here")
+    x.output(0).set_names({"ends in\\", "other", ""})
+    y.output(0).set_names({"inner"})
+    model = ov.Model([ops.result(y), ops.result(y)], [x])
+    for port, name in zip(model.outputs, "ab", strict=True):
+        port.set_names({name})
+    rebuilt, _ = through_convert(model)
+    relu = rebuilt.results[0].input_value(0)
+    assert rebuilt.input(0).names == {"ends in\\", "other", ""}
+    assert (relu.get_node().get_friendly_name(), relu.names) == ("cut\0here", {"inner", "a", "b"})
+    assert [port.names for port in rebuilt.outputs] == [{"a"}, {"b"}]
