@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper
 
 from onnxtool.core import worker
 from onnxtool.core.errors import InputError, OnnxToolError
@@ -141,7 +141,9 @@ class _Editor:
         """Whether an output is optional and unused, so that a rule need not give it."""
         schema = schemas.schema_of(node)
         formal = schema and schemas.parameter([*schema.outputs], position)
-        optional = formal.option.name == "Optional" if formal else not node.function
+        optional = (
+            formal.option == defs.OpSchema.FormalParameterOption.Optional if formal else not node.function
+        )
         return bool(position) and optional and not value.consumers and value not in self._ends
 
     def _rebuild(self, scope: Scope, chosen: set[Node], rule: Rule) -> None:
