@@ -1,6 +1,6 @@
 """Convert a model to another format.
 
-Without --out, a format that is text is printed. `onnxtool converters` lists the formats.
+Without --out, or with `--out -`, a format that is text is printed. `onnxtool converters` lists the formats.
 """
 
 import argparse
@@ -25,8 +25,9 @@ def run(words: list[str]) -> int:
     options = {key.removeprefix("option_"): v for key, v in vars(args).items() if key.startswith("option_")}
     if args.shape:
         options["shapes"] = dict(args.shape)
-    result = convert(args.model, args.to, out=args.out, **options)
-    if args.out is not None or not result.ok:
+    out = None if args.out == "-" else args.out
+    result = convert(args.model, args.to, out=out, **options)
+    if out is not None or not result.ok:
         return common.finish(result, args)
     if result.text is None or args.json:
         raise InputError(f"Say where to write the {result.target} model, with --out.")

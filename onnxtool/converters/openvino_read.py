@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+from xml.sax.saxutils import quoteattr
 
 from onnxtool.backends.openvino import OpenVino, core
 from onnxtool.backends.openvino_nodes import Origin, locate, origins, walk
@@ -20,6 +21,11 @@ from onnxtool.graph.write import on_disk
 
 _NO_RULE, _REFUSED = "ONNXFrameworkNode", "NotSupportedONNXNode"
 _GAP = "NullNode"  # OpenVINO's stand-in for an omitted input, which is no fault
+_NO_SUCH_LAYER = re.compile(r"from unsupported opset|doesn't contain the operation")
+_ONE_LAYER = """<net version="11"><layers>
+    <layer id="0" name="a" type={} version={}><output><port id="0" precision="FP32"/></output></layer>
+    <layer id="1" name="b" type="Result" version="opset1"><input><port id="0"/></input></layer>
+    </layers><edges><edge from-layer="0" from-port="0" to-layer="1" to-port="0"/></edges></net>"""
 
 
 def problem(item: Origin, node: Node | None, cause: Cause, message: str, detail: str = "") -> Problem:
@@ -43,7 +49,7 @@ def survey(graph: Graph, refusal: Callable[[Origin], str | None]) -> list[Proble
     try:
         listed, said = call(_inventory, graph, doing="read the model")
     except ConversionError as error:
-        return [*error.findings, *faults(graph)]
+        return [*(_unknown_layers(graph, str(error)) or error.findings), *faults(graph)]
     found: dict[Any, Problem] = {}
     for item, node in zip(listed, locate(graph, listed), strict=True):
         op = node.op if node else item.op
@@ -60,6 +66,34 @@ def survey(graph: Graph, refusal: Callable[[Origin], str | None]) -> list[Proble
         message = f"OpenVINO cannot read the model: {OpenVino().reason(Outcome('error', message=said))}"
         return [Problem(stage="convert", cause="unknown", message=message, detail=said), *faults(graph)]
     return sorted(found.values(), key=lambda row: -1 if row.node is None else row.node)
+
+
+def _unknown_layers(graph: Graph, said: str) -> list[Problem]:
+    """The IR reader stops at the first op that it lacks and names no layer, so each op is asked for alone."""
+    if graph.format != "openvino" or not _NO_SUCH_LAYER.search(said):
+        return []
+    outcome = worker.call(_lacking, {(node.op, node.domain) for node in graph.nodes})
+    return [
+        node.problem("convert", "op", f"This OpenVINO has no op {node.op} of version {node.domain!r}.", said)
+        for node in graph.nodes
+        if outcome.ok and (node.op, node.domain) in outcome.value
+    ]
+
+
+def _lacking(kinds: set[tuple[str, str]]) -> set[tuple[str, str]]:
+    from openvino.utils.node_factory import NodeFactory
+
+    lacking = set()
+    for op, version in kinds:
+        try:
+            NodeFactory(version).create(op)
+        except RuntimeError:  # the reader has the last word, since it knows older spellings too
+            try:
+                core().read_model(_ONE_LAYER.format(quoteattr(op), quoteattr(version)).encode())
+            except RuntimeError as error:
+                if _NO_SUCH_LAYER.search(str(error)):
+                    lacking.add((op, version))
+    return lacking
 
 
 def _refusal(said: str, op: str) -> tuple[Cause, str, str]:

@@ -45,3 +45,10 @@ def test_converters_and_handlers_are_listed(capsys):
     assert {("hetu", "onnx"), ("onnx", "ezpc"), ("openvino", "openvino-python")} <= pairs
     assert main(["converters", "hetu"]) == 0
     assert ["GeluOp", "20", "gelu"] in [line.split() for line in capsys.readouterr().out.splitlines()]
+
+
+def test_a_dash_is_standard_output(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["convert", str(CASES / "ov_pad_wrap.onnx"), "--to", "onnx-text", "-o", "-"]) == 0
+    assert "Pad" in capsys.readouterr().out
+    assert not list(tmp_path.iterdir())

@@ -89,3 +89,15 @@ def test_every_node_that_openvino_cannot_read_is_named(target):
         ["first", "op"],
         ["y", "op"],
     ]
+
+
+def test_every_layer_that_openvino_lacks_is_named():
+    model = parse(
+        "g (float[2] x) => (float[2] y) { a = Tanh(x) b = Relu(a) c = Erf(b) d = Softmax(c) y = Tanh(d) }"
+    )
+    path = ot.convert(model, to="openvino").files[0]
+    text = path.read_text().replace('type="Tanh"', 'type="Novel"')
+    path.write_text(text.replace('type="Erf" version="opset1"', 'type="Erf" version="opset99"'))
+    for target in ("openvino", "openvino-python"):
+        problems = ot.convert(path, to=target).problems
+        assert problems[["op", "cause"]].values.tolist() == [["Novel", "op"], ["Erf", "op"], ["Novel", "op"]]
