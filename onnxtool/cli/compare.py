@@ -1,9 +1,15 @@
 """Run a model, and find the nodes that fail or give wrong numbers."""
 
 import argparse
+import contextlib
+import importlib
+import threading
+from collections.abc import Iterator
 from typing import Any
 
 from onnxtool.cli import common
+from onnxtool.core import worker
+from onnxtool.core.errors import OnnxToolError
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -31,6 +37,26 @@ def run_options(args: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names} | {"shapes": dict(args.shape)}
 
 
+@contextlib.contextmanager
+def workers_starting(**modules: str) -> Iterator[None]:
+    """Have each lane's worker import a module meanwhile: every process takes most of a second for onnx."""
+
+    def start(lane: str, module: str) -> None:
+        with contextlib.suppress(OnnxToolError):  # the first real job will meet it again
+            worker.call(_import, module, lane=lane)
+
+    threads = [threading.Thread(target=start, args=item, daemon=True) for item in modules.items()]
+    for thread in threads:
+        thread.start()
+    yield
+    for thread in threads:
+        thread.join()
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
+
+
 def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
     common.add_backend(parser)
@@ -40,8 +66,9 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtool.core.display import text_table
-    from onnxtool.diagnose.compare import compare
+    with workers_starting(backend="onnx"):
+        from onnxtool.core.display import text_table
+        from onnxtool.diagnose.compare import compare
 
     result = compare(args.model, args.backend, **run_options(args))
     status = common.finish(result, args)

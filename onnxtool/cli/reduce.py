@@ -3,7 +3,7 @@
 import argparse
 
 from onnxtool.cli import common
-from onnxtool.cli.compare import add_run_options, run_options
+from onnxtool.cli.compare import add_run_options, run_options, workers_starting
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtool.diagnose.reduce import reduce
+    with workers_starting(backend="onnx", shapes="onnx_shape_inference"):
+        from onnxtool.diagnose.reduce import reduce
 
     options = {"out": args.out, "node": args.node, "random_weights": args.random_weights}
     result = reduce(args.model, args.backend, **options, **run_options(args))

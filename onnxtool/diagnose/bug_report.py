@@ -21,18 +21,20 @@ from onnxtool.backends.iree import Iree
 from onnxtool.backends.onnxruntime import OnnxRuntime
 from onnxtool.backends.openvino import OpenVino
 from onnxtool.backends.program import Program
-from onnxtool.core import cleanup
+from onnxtool.core import cleanup, worker
 from onnxtool.core.display import printable
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose.failure import own_words
 from onnxtool.diagnose.smallest import Specimen
+from onnxtool.diagnose.tolerance import MASK, beside_mask
 from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.write import write
 
 DATA = "test_data_set_0"
+_TITLE = "# Bug report"
 
 _HEAD = '''\
 """Shows the fault that README.md describes. The exit status is 0 once it is mended."""
@@ -59,7 +61,9 @@ _ONNXRUNTIME = """
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import onnxruntime
 
-session = onnxruntime.InferenceSession(here / "model.onnx", providers=[{provider!r}], enable_fallback=False)
+options = onnxruntime.SessionOptions()
+{settings}
+session = onnxruntime.InferenceSession(here / "model.onnx", options, [{provider!r}], enable_fallback=False)
 """
 _OPENVINO = """
 sys.modules["openvino_telemetry"] = None  # or the import reports home
@@ -91,8 +95,8 @@ def check(name, actual, expected):
         np.testing.assert_equal(actual, expected, err_msg=name)
     else:
         actual, expected = np.asarray(actual).astype(float), expected.astype(float)
-        largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-        np.testing.assert_allclose(actual, expected, 0, {tolerance!r} * largest, err_msg=name, strict=True)
+        largest = np.abs(expected[np.isfinite(expected){unmasked}]).max(initial=0) or 1
+        np.testing.assert_allclose(actual, expected, {rtol}, {atol} * largest, err_msg=name, strict=True)
 
 
 for name, expected in {expected}.items():
@@ -120,7 +124,7 @@ def write_report(
             for name in ("os", "subprocess", "sys")
             if f"\n{name}." in body.replace("    ", "")
         ]
-        numbers = _NUMBERS.format(expected=expected, tolerance=specimen.tolerance) * bool(specimen.expected)
+        numbers = _numbers(specimen, expected) if specimen.expected else ""
         head = _HEAD.format(standard="\n".join(used), inputs=inputs)
         files["reproduce.py"] = f'{head}{body}{numbers}print("The fault did not show.")\n'
         if "\nimport feeds\n" in body:
@@ -128,6 +132,23 @@ def write_report(
     files["README.md"] = _readme(graph, findings, backend, weights, files)
     for name, content in files.items():
         (folder / name).write_text(content, encoding="utf-8")
+
+
+def _numbers(specimen: Specimen, expected: str) -> str:
+    """The lines that judge the outputs as `compare` does."""
+    floats = (x for x in specimen.expected.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    masked = any(map(beside_mask, floats))
+    return _NUMBERS.format(
+        expected=expected,
+        unmasked=f" & (expected > {MASK:g})" * masked,
+        rtol=specimen.tolerance if masked else 0,
+        atol=specimen.tolerance,
+    )
+
+
+def is_report(folder: Path) -> bool:
+    readme = folder / "README.md"
+    return readme.is_file() and readme.read_bytes().startswith(_TITLE.encode())
 
 
 def _write_values(folder: Path, stem: str, values: list[Any], items: Mapping[str, Any]) -> str:
@@ -164,7 +185,7 @@ def _body(backend: Backend, specimen: Specimen, *, runs: bool, compiles: bool) -
     )
     names = [value.name for value in specimen.graph.outputs]
     if type(backend) is OnnxRuntime:
-        start = _ONNXRUNTIME.format(provider=backend.provider)
+        start = _ONNXRUNTIME.format(provider=backend.provider, settings=_settings(backend))
         plain = f"names = {names!r}\noutputs = dict(zip(names, session.run(names, inputs)))\n"
         run = "\nimport feeds\n\noutputs = feeds.run_onnxruntime(session, inputs)\n" if awkward else plain
         return start + run * runs
@@ -177,6 +198,17 @@ def _body(backend: Backend, specimen: Specimen, *, runs: bool, compiles: bool) -
         start = _PROGRAM.format(commands=_commands(backend, specimen.graph))
         return start + _IREE.format(function=specimen.graph.proto.graph.name, names=names) * compiles
     return ""
+
+
+def _settings(backend: OnnxRuntime) -> str:
+    """The lines that stand for the backend's flags, on which a fault may depend."""
+    if not backend.flags:
+        return ""
+    level = worker.value(lambda: backend.options().graph_optimization_level.name, failure="A flag is wrong")
+    entries = (tuple(flag.split("=", 1)) for flag in backend.flags if not flag.startswith("-"))
+    lines = [f"graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}"]
+    lines += [f"add_session_config_entry{entry!r}" for entry in entries]
+    return "".join(f"options.{line}\n" for line in lines)
 
 
 def _commands(backend: Program, graph: Graph) -> list[list[str]]:
@@ -219,7 +251,7 @@ def _readme(
     stored = f"The inputs, and any expected outputs, are in `{DATA}/`."
     summary = "\n".join(dict.fromkeys(f"{backend.name}: {problem.message}" for problem in findings))
     sections = {
-        "# Bug report": block(summary),
+        _TITLE: block(summary),
         "## To reproduce": " ".join(filter(None, [how, stored, weights])),
         "## The model": block(text.listing(graph)),
         "## Log": block(files["log.txt"]),

@@ -28,7 +28,7 @@ from onnxtool.diagnose.outputs_only import OutputsOnly
 from onnxtool.diagnose.reference import references
 from onnxtool.diagnose.tolerance import chosen_tolerance, percent, worst
 from onnxtool.graph.faults import unreadable_weights
-from onnxtool.graph.index import Node
+from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.model import Model, load
 
@@ -58,7 +58,7 @@ class CompareResult(Result):
             ids for ids in groups if len(ids) > 1
         ]
         shares = scene.expected.shares()
-        used = [runner for runner, _ in shares.most_common() if runner in scene.panel.runners]
+        used = [runner for runner, _ in shares.most_common() if scene.panel.is_reference(runner)]
         self.reference = used[0].name if used else ""
         findings = (checked.findings if checked is not None else []) + [
             p for f in scene.faults for p in f.findings
@@ -81,8 +81,8 @@ class CompareResult(Result):
         if not self.scene.ends or (self.scene.excerpts.nodes and not self.reference):
             return f"{start} runs on {target}, but its numbers could not be checked"
         error = worst(self.scene.ends.values()).error
-        part = " where it could be checked" if _unreferenced(self.scene) else ""
-        if disputed := len(self.scene.panel.pinned):
+        part = " where it could be checked" if self.scene.unreferenced() else ""
+        if disputed := sum(map(self.scene.panel.is_reference, self.scene.panel.pinned.values())):
             part += f", though the references disagree on {count(disputed, 'node')}"
         return f"{start} matches on {target}{part}" + (f" (off by {percent(error)})" if error else "")
 
@@ -163,8 +163,6 @@ def compare(
     evaluator) or another backend. `tolerance` is the error allowed to floating-point tensors, as a share
     of their largest value; without it, the backend's own or that of each type holds.
     """
-    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-        raise InputError("`timeout` is a number of seconds above 0, or None for no limit.")
     with progress.shown():
         model = load(model)
         graph = with_shapes(model.graph, shapes) if shapes else model.graph
@@ -173,8 +171,7 @@ def compare(
             raise BackendError(f"{backend.name} does not run models, so it has no numbers. Use `check`.")
         if unreadable := next(iter(unreadable_weights(graph)), None):
             raise ModelError(f"{model.name} cannot run without its weights. {unreadable.message}")
-        setup = Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
-        references(reference, graph)  # a wrong name is refused before the work, not after
+        setup = checked_setup(graph, backend, reference, tolerance, timeout)
         feeds = make_inputs(graph, inputs, seed=seed)
         progress.report(f"Running on {backend.name}")
         whole = backend.run(graph, feeds, timeout=timeout)
@@ -186,16 +183,21 @@ def compare(
         return CompareResult(model, scene, checked if refusals else None)
 
 
+def checked_setup(
+    graph: Graph, backend: Backend, reference: Any, tolerance: float | None, timeout: float | None
+) -> Setup:
+    """Refuses a wrong option before the work, not after."""
+    if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
+        raise InputError("`timeout` is a number of seconds above 0, or None for no limit.")
+    references(reference, graph)
+    return Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
+
+
 def runs_models(backend: Backend) -> bool:
     kind = type(backend)
     if isinstance(backend, Program):
         return type(backend).play is not Program.play
     return kind.execute is not Backend.execute or kind.run is not Backend.run
-
-
-def _unreferenced(scene: Investigation) -> list[Node]:
-    runners = scene.expected.runners
-    return [node for node in scene.excerpts.nodes if runners.get(node) not in scene.panel.runners]
 
 
 def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
@@ -214,11 +216,11 @@ def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
             )
     if not scene.traced:
         return [*notes, "Only the outputs of OpenVINO IR are compared. Use the ONNX model to see inside."]
-    failing = [node for node in _unreferenced(scene) if node in scene.expected.failures]
+    failing = [node for node in scene.unreferenced() if node in scene.expected.failures]
     if unchecked := [node for node in failing if node not in scene.marks and node not in scene.refused]:
         runner, outcome = next(iter(scene.expected.failures[unchecked[0]].items()))
         reason = short_reason(runner, outcome)
-        notes.append(f"No reference can run {some(unchecked)}, so they are not checked: {reason}.")
+        notes.append(f"Not checked, since no reference can run {some(unchecked)}: {reason}.")
     computed = scene.actual.runners.keys() | scene.actual.failures.keys()
     skipped = [node for node in scene.excerpts.nodes if node not in computed]
     if stepped := [node for node in skipped if node in scene.refused and node in scene.expected.runners]:
@@ -228,7 +230,7 @@ def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
     lost = [node for node in skipped if node not in scene.refused and node not in scene.excerpts.random]
     lost += [node for node in scene.actual.failures if node not in scene.marks]
     if lost:
-        notes.append(f"{some(lost)} could not be run on their own, so their tensors are not compared.")
+        notes.append(f"{some(lost)} could not be run, and so could not be compared.")
     if not scene.faults and any(not gap.ok for gap in scene.ends.values()):
         notes.append("The outputs are held to the tolerance of the coarser numbers inside the model.")
     return notes

@@ -15,6 +15,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from onnxtool.backends.base import Backend
@@ -57,7 +58,10 @@ class Fault:
 
 
 class Investigation:
-    """`whole` is the run of the untouched model. `refusals` are `check`'s rows, if it did not compile."""
+    """`whole` is the run of the untouched model. `refusals` are `check`'s rows, if it did not compile.
+
+    `expected` is the reference's trace from an earlier investigation of the same graph and feeds.
+    """
 
     traced = True  # whether inner tensors are compared
 
@@ -68,6 +72,8 @@ class Investigation:
         setup: Setup,
         whole: Outcome,
         refusals: Collection[Problem] = (),
+        *,
+        expected: Trace | None = None,
     ) -> None:
         self.graph, self.feeds, self.setup, self.whole = graph, feeds, setup, whole
         self.backend, self.timeout = setup.backend, setup.timeout
@@ -81,7 +87,7 @@ class Investigation:
         self._steppable = all(p.node is not None or p.cause in ("name", "order") for p in refusals)
         self.notes: list[str] = []
         self.faults: list[Fault] = []
-        self.expected, self.actual = Trace(), Trace()
+        self.expected, self.actual = expected or Trace(), Trace()
         self.gaps: dict[Value, Difference] = {}  # with every tensor exposed
         self.own_gaps: dict[Value, Difference] = {}  # each node on the reference's inputs
         self.ends: dict[Value, Difference] = {}  # where the model is judged
@@ -90,7 +96,8 @@ class Investigation:
 
     def run(self, *, brief: bool = False) -> Investigation:
         """If `brief`, only faults are wanted, so the backend's tensors are fetched only if there is one."""
-        self.expected = self.panel.trace(self.excerpts, self.inputs)
+        if self._steppable or not brief:
+            self._trace_reference()
         if not self._steppable or (brief and self._looks_healthy()):
             return self
         while True:
@@ -113,11 +120,31 @@ class Investigation:
             )
         return self
 
+    def _trace_reference(self) -> None:
+        if not self.expected.runners:
+            self.expected = self.panel.trace(self.excerpts, self.inputs)
+
+    def _without(self, aside: Collection[Node]) -> list[Node]:
+        return [node for node in self.graph.order if node not in aside and not node.is_constant]
+
+    @cached_property
+    def _rest(self) -> Outcome:
+        return self._run_closed(self._without(self.refused))[1]
+
+    def unreferenced(self) -> list[Node]:
+        """The nodes whose results no reference gave."""
+        return [n for n in self.excerpts.nodes if not self.panel.is_reference(self.expected.runners.get(n))]
+
+    def rest_runs(self) -> bool:
+        """Whether every node but the refused ones runs, all in one piece."""
+        self._trace_reference()
+        rest = self._without(self.refused)
+        return self.excerpts.ready(rest, self.expected.values) == rest and self._rest.ok
+
     def _looks_healthy(self) -> bool:
         """Whether all that compiles runs and gives the reference's numbers."""
         if self.refused:
-            rest = [n for n in self.graph.order if n not in self.refused and not n.is_constant]
-            outcome = self._run_closed(rest)[1]
+            outcome = self._rest
             results = outcome.value
         else:
             outcome = self.whole
@@ -182,6 +209,10 @@ class Investigation:
 
     def _judge(self, node: Node, gap: Difference, own: Values) -> None:
         reference = self.expected.runners[node]
+        if noise.is_reordered(node, own, self.expected.values):
+            self.panel.pinned[node] = self.backend
+            self.notes.append(verdicts.free_order(node))
+            return
         if self._is_touchy(node, gap):
             if self._beyond(self.ends):
                 self._blame(
@@ -199,7 +230,9 @@ class Investigation:
             overflows = any(
                 noise.overflows(own[v], self.expected.values[v]) for v in self.excerpts.results(node)
             )
-            problem = verdicts.wrong(node, gap, judges, overflows=overflows)
+            output = next(value for value in node.writes if self.own_gaps.get(value) is gap)
+            fed_nan = bool(gap.mismatch) and noise.reads_nan(node, self.expected.values)
+            problem = verdicts.wrong(node, output, gap, judges, overflows=overflows, fed_nan=fed_nan)
             self._blame(Fault([problem], [node], self, error=gap.error), "wrong")
 
     def _is_touchy(self, node: Node, gap: Difference) -> bool:
@@ -258,7 +291,7 @@ class Investigation:
         if self.whole.ok and not self.excerpts.random and not self._beyond(self.ends):
             return
         while True:
-            rest = [node for node in self.graph.order if node not in aside and not node.is_constant]
+            rest = self._without(aside)
             piece, outcome = self._run_closed(rest) if aside else (self.graph, self.whole)
             if not outcome.ok and (not rest or not self.backend.attempt(piece, timeout=self.timeout).ok):
                 return

@@ -52,6 +52,21 @@ def is_tie(node: Node, actual: Any, expected: Any, gap: Difference) -> bool:
     return gap.absolute <= 1 and int(np.sum(actual != expected)) <= max(1, _TIES * expected.size)
 
 
+def is_reordered(node: Node, actual: Known, expected: Known) -> bool:
+    """Whether an unsorted TopK chose the same elements: the standard leaves their order open."""
+    options = {attribute.name: attribute.i for attribute in node.proto.attribute}
+    if node.op != "TopK" or node.domain or options.get("sorted", 1):
+        return False
+    pairs = [(actual[value], expected[value]) for value in node.writes if value in actual]
+    axis = options.get("axis", -1)
+    return all(a.shape == e.shape and np.array_equal(np.sort(a, axis), np.sort(e, axis)) for a, e in pairs)
+
+
+def reads_nan(node: Node, known: Known) -> bool:
+    items = (known.get(value) for value in node.reads)
+    return any(isinstance(x, np.ndarray) and x.dtype.kind == "f" and np.isnan(x).any() for x in items)
+
+
 def overflows(actual: Any, expected: Any) -> bool:
     """Whether the results part only where the right ones are too large for 32 bits, or come out infinite."""
     if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "iuf":

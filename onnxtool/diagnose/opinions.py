@@ -79,7 +79,8 @@ class Panel:
             return worst(difference(one[v], other[v], tolerance=tolerance) for v in excerpts.results(node))
 
         opinions = Opinions()
-        for runner in (Unoptimized(), Evaluator(), OpenVino()):
+        listed = {runner.name: runner for runner in self.runners}
+        for runner in (listed.get(r.name, r) for r in (Unoptimized(), Evaluator(), OpenVino())):
             if runner.name in (expected.runners[node].name, self.backend.name):
                 continue
             if (theirs := self.run(excerpts, node, expected.values, runner)) is None:
@@ -95,6 +96,10 @@ class Panel:
         if self.chosen or opinions.with_reference:
             return None
         return next((runner for runner in opinions.with_backend if not self.is_kin(runner)), None)
+
+    def is_reference(self, runner: Backend | None) -> bool:
+        """Not so for the backend itself, where it only stood in."""
+        return runner is not None and (runner is not self.backend or runner in self.runners)
 
     def is_kin(self, runner: Backend) -> bool:
         return any(isinstance(runner, k) and isinstance(self.backend, k) for k in (OnnxRuntime, OpenVino))

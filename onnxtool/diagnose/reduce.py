@@ -14,21 +14,19 @@ from onnxtool.backends.base import Backend
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import files, progress
 from onnxtool.core.display import byte_size, count, html_card, html_details, printable
-from onnxtool.core.errors import BackendError, InputError
+from onnxtool.core.errors import InputError, OutputError
 from onnxtool.core.problems import Problem
-from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose import disguise, smallest
-from onnxtool.diagnose.bug_report import write_report
-from onnxtool.diagnose.check import CheckResult, check
-from onnxtool.diagnose.compare import CompareResult, runs_models
+from onnxtool.diagnose.bug_report import DATA, is_report, write_report
+from onnxtool.diagnose.check import CheckResult
+from onnxtool.diagnose.compare import CompareResult, checked_setup, runs_models
 from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.investigation import Fault, Investigation, Setup
-from onnxtool.diagnose.reference import references
+from onnxtool.diagnose.investigation import Fault
 from onnxtool.diagnose.seeded import Unseeded
 from onnxtool.diagnose.smallest import Refusals, Specimen
-from onnxtool.diagnose.tolerance import chosen_tolerance
+from onnxtool.diagnose.survey import survey
 from onnxtool.diagnose.trials import Trials
 from onnxtool.graph import mend, walk
 from onnxtool.graph.faults import unreadable_weights
@@ -92,10 +90,13 @@ class ReduceResult(Result):
         findings: list[Problem],
         made: list[Reproducer],
         notes: list[str],
+        *,
+        ran: bool = True,
     ) -> None:
         target = f"{backend.name} {backend.version()}".strip()
         if not findings:
-            headline = f"{source.name} does not fail on {target}, so there is nothing to reduce"
+            verdict = "does not fail" if ran else "compiles"
+            headline = f"{source.name} {verdict} on {target}, so there is nothing to reduce"
         else:
             headline = f"{source.name} fails on {target}: {count(len(made), 'reproducer')}"
         super().__init__(not findings, headline, findings, notes)
@@ -175,26 +176,19 @@ def reduce(
             raise InputError(f"`node` is an id from 0 to {len(model.graph.nodes) - 1}, not {node!r}.")
         graph = with_shapes(model.graph, shapes) if shapes else model.graph
         backend = resolve(backend, graph)
-        setup = Setup(backend, reference, chosen_tolerance(backend, tolerance), timeout)
-        references(reference, graph)  # a wrong name is refused before the work, not after
+        setup = checked_setup(graph, backend, reference, tolerance, timeout)
         feeds, notes = None, []
         if runs_models(backend) and not any(unreadable_weights(graph)):
             try:
                 feeds = make_inputs(graph, inputs, seed=seed)
             except Unseeded as error:
                 notes.append(f"The model was not run. {error}")
-        checked = check(model, backend, shapes=shapes, timeout=timeout)
-        faults = []
-        answered = node is not None and any(problem.node == node for problem in checked.findings)
-        if feeds is not None and not answered:
-            try:
-                with progress.unlogged():
-                    whole = backend.run(graph, feeds, timeout=timeout) if checked.ok else Outcome("error")
-                    faults = (
-                        Investigation(graph, feeds, setup, whole, checked.findings).run(brief=True).faults
-                    )
-            except BackendError as error:  # such as a compiler that is here without its runtime
-                notes.append(f"The model was not run. {error}")
+        surveyed = survey(model, graph, feeds, setup, node)
+        checked, faults = surveyed.checked, surveyed.scene.faults if surveyed.scene else []
+        if surveyed.obstacle:
+            notes.append(f"The model was not run. {surveyed.obstacle}")
+        if surveyed.scene and checked.ok and not faults and (unchecked := surveyed.scene.unreferenced()):
+            notes.append(f"The numbers of {count(len(unchecked), 'node')} were not checked: see `compare`.")
         problems = checked.findings + [problem for fault in faults for problem in fault.findings]
         if node is not None and all(problem.node != node for problem in problems):
             raise InputError(f"Node {node} is not at fault on {backend.name}. `Model.cut` cuts out any node.")
@@ -202,25 +196,18 @@ def reduce(
         made: list[Reproducer] = []
         seen: set[tuple[Any, ...]] = set()
         for findings, search in _searches(graph, checked, faults, Trials(backend, timeout)):
-            first = findings[0]
-            # Numbers differ from node to node, so they do not tell one fault from another.
-            kind = (
-                first.stage,
-                first.cause,
-                *(p.op for p in findings),
-                first.stage == "numbers" or first.message,
-            )
+            kind = _kind(graph, findings)
             if kind in seen or (node is not None and all(problem.node != node for problem in findings)):
                 continue
             progress.report(f"Reducing fault {len(seen) + 1}")
             seen.add(kind)
             if not (found := _made(search, findings, backend, model.graph, seed if random_weights else None)):
-                notes.append(f"No piece of the model shows this by itself: {first.message}")
+                notes.append(f"No reproducer was found for this: {findings[0].message}")
                 continue
             made.append(found)
             if random_weights and found.weights == "original":
                 notes.append(f"Reproducer {len(made)} holds your own weights: random ones hide its fault.")
-        reduced = ReduceResult(model, backend, problems, made, notes)
+        reduced = ReduceResult(model, backend, problems, made, notes, ran=surveyed.scene is not None)
         if out is not None:
             reduced.save(out)
         return reduced
@@ -255,6 +242,15 @@ def reproducer(
             if problem in findings:
                 return _made(search, findings, backend, graph, 0 if random_weights else None)
     return None
+
+
+def _kind(graph: Graph, findings: list[Problem]) -> tuple[Any, ...]:
+    """Equal for faults that are alike. Errors differ from node to node, so there the options must tell."""
+    first = findings[0]
+    nodes = [graph.nodes[problem.node] for problem in findings if problem.node is not None]
+    options = tuple(frozenset((a.name, a.s) for a in node.proto.attribute) for node in nodes)
+    ops = tuple(problem.op for problem in findings)
+    return first.stage, first.cause, ops, options if first.stage == "numbers" else first.message
 
 
 def _searches(
@@ -307,4 +303,13 @@ def _save(places: dict[str, Reproducer], folder: files.PathLike, protect: list[P
         for place, made in places.items():
             (stage / place).mkdir(exist_ok=True)
             write_report(stage / place, made._specimen, made.findings, made._backend, _WEIGHTS[made.weights])
-        return sorted(folder / path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
+            for path in (stage / place).iterdir():
+                if (folder / place / path.name).exists() and not is_report(folder / place):
+                    raise OutputError(
+                        f"The report would replace {folder / place / path.name}. Choose a folder of its own."
+                    )
+        written = sorted(folder / path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
+    for place in places:  # an earlier report may have had more inputs or outputs
+        for path in {*(folder / place / DATA).glob("*put_*.pb")}.difference(written):
+            path.unlink()
+    return written

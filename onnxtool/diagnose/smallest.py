@@ -232,7 +232,7 @@ def _differs(fault: Fault, excerpt: Excerpt, expected: dict[str, Any]) -> Specim
         return _differs(fault, replace(excerpt, graph=graph), answer.outputs) if answer.outputs else None
 
     log = "\n".join(filter(None, [ran.text, *(f"{name}: {gap}" for name, gap in off.items())]))
-    tolerance = min(gap.tolerance for gap in off.values())
+    tolerance = max(gap.tolerance for gap in off.values())  # integers are held to none anyway
     return Specimen(
         excerpt.graph, excerpt.feeds, log, again, {name: expected[name] for name in off}, tolerance
     )

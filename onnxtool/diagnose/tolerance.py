@@ -20,7 +20,7 @@ Array = np.ndarray[Any, Any]
 _BY_NAME = {"float64": 1e-6, "complex128": 1e-6, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2}
 _BY_BITS = {16: 5e-2, 8: 0.13}  # bfloat16, and one step of a float8
 _NARROWEST = 0.34  # one step of a float4
-_MASK = -9e3  # attention masks add -10000 or less
+MASK = -9e3  # attention masks add -10000 or less
 
 
 @dataclass(frozen=True)
@@ -124,11 +124,17 @@ def _tensors(actual: Array, expected: Array, tolerance: float | None) -> Differe
         absolute = max(float(gaps.max(initial=0)), float(exact and "f" not in kinds))
         sizes = np.abs(wanted)
         scale = float(sizes.max(initial=0)) or 1.0
-        if not exact and scale >= -_MASK and (masked := wanted.real <= _MASK).any():
-            rest = float(sizes[~masked].max(initial=0))
-            if 0 < rest < float(sizes[masked].min()) / 100:  # a mask must not hide errors beside it
-                return Difference(float((gaps / np.maximum(sizes, rest)).max()), absolute, allowed)
+        if not exact and scale >= -MASK and (rest := beside_mask(wanted)):
+            return Difference(float((gaps / np.maximum(sizes, rest)).max()), absolute, allowed)
     return Difference(absolute / scale, absolute, allowed)
+
+
+def beside_mask(numbers: Array) -> float:
+    """The largest of the numbers beside an attention mask, which must not hide their errors; 0 if none."""
+    numbers = numbers[np.isfinite(numbers)]
+    masked = numbers.real <= MASK
+    rest = float(np.abs(numbers[~masked]).max(initial=0))
+    return rest if masked.any() and rest < float(np.abs(numbers[masked]).min()) / 100 else 0.0
 
 
 def _text(item: Any) -> bytes:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from onnxtool.backends.base import Backend
 from onnxtool.core.problems import Cause, Problem
@@ -15,6 +17,7 @@ from onnxtool.diagnose.tolerance import Difference, percent
 from onnxtool.graph.index import Node, Value
 
 _LISTED = 6
+_PREAMBLE = re.compile(r"Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: ")
 
 
 def listed(words: Iterable[str]) -> str:
@@ -22,6 +25,11 @@ def listed(words: Iterable[str]) -> str:
     if len(first) >= _LISTED:
         first, last = first[: _LISTED - 1], f"{len(first) - _LISTED + 2:,} more"
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def _reason(backend: Backend, outcome: Outcome) -> str:
+    """The row already names the node, and ONNX Runtime's way of doing so leaves no room for the reason."""
+    return short_reason(backend, replace(outcome, message=_PREAMBLE.sub("", outcome.message)))
 
 
 def _measured(gap: Difference) -> str:
@@ -34,10 +42,13 @@ def _result(gap: Difference) -> str:
     return f"the result differs ({gap})" if gap.mismatch else f"the result is {gap}"
 
 
-def wrong(node: Node, gap: Difference, judges: list[Backend], *, overflows: bool) -> Problem:
-    message = (
-        f"{node.op} {'overflows' if overflows else 'is wrong'}: on the reference's inputs, {_result(gap)}."
-    )
+def wrong(
+    node: Node, output: Value, gap: Difference, judges: list[Backend], *, overflows: bool, fed_nan: bool
+) -> Problem:
+    result = _result(gap) + f" in {output.name}" * (len(node.writes) > 1)
+    message = f"{node.op} {'overflows' if overflows else 'is wrong'}: on the reference's inputs, {result}."
+    if fed_nan:
+        message += " It is given NaN on both sides, so check that the model's inputs are valid."
     detail = f"{_measured(gap)}\nAccording to {listed(judge.name for judge in judges)}."
     return node.problem("numbers", "overflow" if overflows else "wrong-result", message, detail)
 
@@ -82,7 +93,7 @@ def untraced(gap: Difference) -> Problem:
 
 
 def failure(group: Sequence[Node], backend: Backend, outcome: Outcome) -> list[Problem]:
-    ops, reason = listed(node.op for node in group), short_reason(backend, outcome)
+    ops, reason = listed(node.op for node in group), _reason(backend, outcome)
     cause: Cause
     if outcome.status != "error":
         cause, message = abnormal(outcome, f"{ops} together" if group[1:] else ops)
@@ -100,7 +111,7 @@ def failure(group: Sequence[Node], backend: Backend, outcome: Outcome) -> list[P
 
 def failure_of_the_whole(backend: Backend, outcome: Outcome) -> Problem:
     if outcome.status == "error":
-        message = f"The model fails when it runs, but no piece of it does: {short_reason(backend, outcome)}."
+        message = f"The model fails when it runs, but no piece of it does: {_reason(backend, outcome)}."
         cause = stated_cause(backend, outcome)
     else:
         cause, message = abnormal(outcome, "the model as a whole")
@@ -109,10 +120,12 @@ def failure_of_the_whole(backend: Backend, outcome: Outcome) -> Problem:
 
 def impossible(node: Node, reference: Backend, objection: Outcome, failure: Outcome | None) -> Problem:
     fate = "fails on the references too" if failure else "fails on the references, though the backend answers"
-    message = (
-        f"{node.op} {fate}, so the model or its inputs are at fault: {short_reason(reference, objection)}."
-    )
+    message = f"{node.op} {fate}, so the model or its inputs are at fault: {_reason(reference, objection)}."
     return node.problem("run", "shape", message, own_words(failure or objection))
+
+
+def free_order(node: Node) -> str:
+    return f"{node.op} {node.label} may give its elements in any order, so both sides use the backend's."
 
 
 def disagreement(

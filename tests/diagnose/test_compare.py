@@ -234,3 +234,24 @@ def test_the_outputs_shown_are_those_of_the_untouched_model():
     graph = ot.load(CHAIN).graph
     untouched = resolve(backend).run(graph, make_inputs(graph), timeout=None).value["y"]
     np.testing.assert_equal(ot.compare(CHAIN, backend).values("y").actual, untouched)
+
+
+def test_nodes_at_which_a_reference_is_outvoted_still_count_as_checked():
+    model = parse("g (float[2, 3, 4] x) => (float[2, 3, 4] y) { y = Softmax<axis = 1>(x) }", opset=11)
+    result = ot.compare(model, "onnxruntime")
+    assert result.ok and " matches on " in result.headline and "could be checked" not in result.headline
+    assert result.reference == "openvino"
+
+
+def test_the_order_of_an_unsorted_top_k_is_free():
+    model = parse("""g (float[40] x) => (float[10] y, int64[10] i) <int64[1] k = {10}> {
+        v, i = TopK<sorted = 0>(x, k)
+        y = Neg(v)
+    }""")
+    result = ot.compare(model, "onnxruntime", reference="onnx")
+    assert result.ok and any("any order" in note for note in result.notes)
+
+
+def test_a_node_that_is_given_nan_points_at_the_inputs():
+    model = parse("g (float[2] x) => (float[2] y) { a = Log(x)\n y = Relu(a) }")
+    assert "given NaN" in ot.compare(model, "openvino", inputs={"x": [1, -1]}).findings[0].message

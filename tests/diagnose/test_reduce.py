@@ -1,11 +1,14 @@
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
 import onnxtool as ot
+from onnxtool.backends.catalog import resolve
+from onnxtool.diagnose.bug_report import write_report
 from onnxtool.diagnose.reduce import reproducer
 from tests.flawed import Flawed
 from tests.support import CASES, cases, parse
@@ -138,3 +141,101 @@ def test_the_users_model_is_not_overwritten(tmp_path):
     with pytest.raises(ot.OutputError):
         ot.reduce(tmp_path / "model.onnx", "onnxruntime", out=tmp_path)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [data]
+
+
+def test_a_report_replaces_an_earlier_one_but_no_other_file(tmp_path):
+    one, two = (
+        parse("g (double[4] x) => (double[4] y) { y = Atan(x) }"),
+        parse("g (bool[4] x, bool[4] z) => (bool[4] y) { y = Where(x, z, z) }"),
+    )
+    (tmp_path / "README.md").write_text("My project")
+    with pytest.raises(ot.OutputError, match="would replace"):
+        ot.reduce(one, "onnxruntime", out=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["My project"]
+    ot.reduce(two, "onnxruntime", out=tmp_path / "report")
+    written = ot.reduce(one, "onnxruntime", out=tmp_path / "report").files
+    assert sorted(path for path in tmp_path.glob("report/**/*") if path.is_file()) == written
+
+
+def long_chain(first, last):
+    links = "\n".join(f"t{i + 1} = Tanh(t{i})" for i in range(80))
+    return parse(f"g (float[2, 2] x) => (float[2, 2] y) {{ {first}\n {links}\n {last} }}")
+
+
+class Counting(Flawed):
+    """Lacks Det, refuses a Sin that reads a Neg, and lists the sizes of the large models that it takes."""
+
+    def __init__(self, *flaw):
+        super().__init__(*(flaw or ("", "")))
+        self.sizes = []
+
+    def load(self, path):
+        nodes = onnx.load(path).graph.node
+        negated = {node.output[0] for node in nodes if node.op_type == "Neg"}
+        if any(node.op_type == "Det" for node in nodes):
+            raise RuntimeError("no such op")
+        if any(node.op_type == "Sin" and node.input[0] in negated for node in nodes):
+            raise RuntimeError("cannot fuse")
+        return super().load(path)
+
+    def attempt(self, graph, **options):
+        return self._counted(graph, super().attempt(graph, **options))
+
+    def run(self, graph, inputs, **options):
+        return self._counted(graph, super().run(graph, inputs, **options))
+
+    def _counted(self, graph, outcome):
+        self.sizes += [len(graph.nodes)] * (outcome.ok and len(graph.nodes) > 64)
+        return outcome
+
+
+DET = "d = Det(x)\n t0 = Add(x, d)"
+
+
+def test_the_healthy_part_is_compiled_once():
+    backend = Counting()
+    assert ops(ot.reduce(long_chain(DET, "y = Exp(t80)"), backend)) == ["Det"]
+    assert backend.sizes == [82]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "pieces"),
+    [
+        (DET, "n = Neg(t80)\n y = Sin(n)", [["Neg", "Sin"], ["Det"]]),
+        ("t0 = Exp(x)", "n = Neg(t80)\n y = Sin(n)", [["Neg", "Sin"]]),
+        (DET, "y = Cos(t80)", [["Det"], ["Cos"]]),
+    ],
+)
+def test_no_fault_hides_in_the_rest_of_a_large_model(first, last, pieces):
+    result = ot.reduce(long_chain(first, last), Counting("Cos", "Atan"))
+    assert list(map(ops, result.reproducers)) == pieces
+    assert {p.stage for p in result.findings if p.op in ("Neg", "Sin")} <= {"compile"}
+
+
+def test_one_op_that_is_wrong_in_two_modes_is_two_faults():
+    model = parse("""g (float[1, 1, 8, 8] x) => (float[1, 1, 4, 4] y, float[1, 1, 4, 4] z)
+        <float[4] s = {1, 1, 0.5, 0.5}> {
+        y = Resize<mode = "linear", antialias = 1>(x, , s)
+        z = Resize<mode = "cubic", exclude_outside = 1>(x, , s)
+    }""")
+    assert [made.findings[0].output for made in ot.reduce(model, "openvino").reproducers] == ["y", "z"]
+
+
+def test_the_script_sees_an_error_beside_a_mask(tmp_path):
+    model = parse("""g (float[1, 1, 8, 8] x) => (float[1, 1, 4, 4] y) <float[4] s = {1, 1, 0.5, 0.5}> {
+        y = Resize<mode = "linear">(x, , s)
+    }""")
+    made = ot.reduce(CASES / "ov_resize_antialias.onnx", "openvino").reproducers[0]
+    x = np.ones((1, 1, 8, 8), np.float32)
+    x[..., :2, :2] = -1e6
+    expected = x[..., ::2, ::2].copy()
+    expected[..., -1] = 2
+    specimen = replace(made._specimen, graph=ot.load(model).graph, inputs={"x": x}, expected={"y": expected})
+    write_report(tmp_path, specimen, made.findings, resolve("onnxruntime").with_flags("--level=none"), "")
+    assert "ORT_DISABLE_ALL" in (tmp_path / "reproduce.py").read_text()
+    assert "Mismatched elements: 4 / 16" in script(tmp_path).stderr
+
+
+def test_a_model_that_was_not_run_is_only_said_to_compile():
+    model = parse("g (float[100000, 100000] x) => (float[100000, 100000] y) { y = Neg(x) }")
+    assert " compiles on " in ot.reduce(model, "onnxruntime").headline
