@@ -82,6 +82,8 @@ class CompareResult(Result):
             return f"{start} runs on {target}, but its numbers could not be checked"
         error = worst(self.scene.ends.values()).error
         part = " where it could be checked" if self.scene.unreferenced() else ""
+        if self.reference == self.backend:
+            part += ", but was only compared with itself"
         if disputed := sum(map(self.scene.panel.is_reference, self.scene.panel.pinned.values())):
             part += f", though the references disagree on {count(disputed, 'node')}"
         return f"{start} matches on {target}{part}" + (f" (off by {percent(error)})" if error else "")
@@ -200,6 +202,12 @@ def runs_models(backend: Backend) -> bool:
     return kind.execute is not Backend.execute or kind.run is not Backend.run
 
 
+def _is_blank(item: Any) -> bool:
+    if not isinstance(item, np.ndarray):
+        return False
+    return not (np.isfinite(item).any() if item.dtype.kind == "f" else item.size)
+
+
 def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
     def some(nodes: Any) -> str:
         ops = dict.fromkeys(node.op for node in nodes)
@@ -214,6 +222,12 @@ def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
             notes[0] += (
                 ' It shares code with the backend; pass another `reference`, such as "onnx", to test that.'
             )
+    known = scene.expected.values
+    if blank := [value.name for value in scene.graph.outputs if _is_blank(known.get(value))]:
+        notes.append(
+            f"The reference has no finite number in {verdicts.listed(blank)}, so a match there says little. "
+            "Try other `inputs`."
+        )
     if not scene.traced:
         return [*notes, "Only the outputs of OpenVINO IR are compared. Use the ONNX model to see inside."]
     failing = [node for node in scene.unreferenced() if node in scene.expected.failures]

@@ -37,6 +37,8 @@ def make_inputs(
     types = {value.name: value.declared for value in graph.inputs}
     feeds = {}
     for name, item in _named(graph, given).items():
+        if name not in types and name in graph.main.values and graph.main.values[name].is_input:
+            raise InputError(f"{name} has a stored value, which is treated as a weight. Leave it out.")
         if name not in types:
             raise InputError(
                 f"The model has no input {name!r} to feed.{did_you_mean(str(name), types)} "

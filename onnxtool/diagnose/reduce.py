@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -169,6 +170,7 @@ def reduce(
     The other options are those of `compare`.
     """
     with progress.shown():
+        out = None if out is None else _folder(out)
         model = load(model)
         if model.graph.format != "onnx":
             raise InputError(f"{model.name} is OpenVINO IR, which cannot be cut. Reduce the ONNX model.")
@@ -295,10 +297,18 @@ def _with_output_shapes(graph: Graph) -> Graph:
     return graph.derive(proto)
 
 
+def _folder(out: files.PathLike) -> Path:
+    if isinstance(out, str | os.PathLike):
+        path = Path(out).expanduser().absolute()
+        if os.path.isdir(path) or not (os.path.exists(path) or path.suffix.lower() == ".onnx"):
+            return path
+    raise OutputError(f"A bug report is a folder, with model.onnx in it. Name a folder, not {str(out)!r}.")
+
+
 def _save(places: dict[str, Reproducer], folder: files.PathLike, protect: list[Path]) -> list[Path]:
     if not places:
         return []
-    folder = Path(folder).expanduser().absolute()
+    folder = _folder(folder)
     with progress.unlogged(), files.staged(folder, protect=protect) as stage:
         for place, made in places.items():
             (stage / place).mkdir(exist_ok=True)

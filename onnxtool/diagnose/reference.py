@@ -14,6 +14,7 @@ from onnxtool.backends.base import Backend, Feeds
 from onnxtool.backends.catalog import resolve
 from onnxtool.backends.onnxruntime import OnnxRuntime
 from onnxtool.core import progress
+from onnxtool.core.errors import BackendError
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.graph.graph import Graph
 
@@ -73,7 +74,12 @@ def references(reference: Any = None, graph: Graph | None = None) -> list[Backen
             return [resolve("openvino")]
         return [resolve(Unoptimized()), Evaluator()]
     named = {"onnx": Evaluator, "onnxruntime": Unoptimized}.get(str(reference).strip().lower())
-    return [resolve(named() if named else reference, graph)]
+    try:
+        return [resolve(named() if named else reference, graph)]
+    except BackendError as error:
+        if named:
+            raise
+        raise BackendError(f'`reference` is "onnx", "onnxruntime" or a backend. {error}') from error
 
 
 @dataclass(frozen=True)

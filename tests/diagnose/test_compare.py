@@ -255,3 +255,9 @@ def test_the_order_of_an_unsorted_top_k_is_free():
 def test_a_node_that_is_given_nan_points_at_the_inputs():
     model = parse("g (float[2] x) => (float[2] y) { a = Log(x)\n y = Relu(a) }")
     assert "given NaN" in ot.compare(model, "openvino", inputs={"x": [1, -1]}).findings[0].message
+
+
+def test_a_match_that_says_little_is_not_passed_off_as_one():
+    assert "no finite number in y" not in str(ot.compare(CHAIN, "onnxruntime"))
+    assert "no finite number in y" in str(ot.compare(CHAIN, "onnxruntime", inputs=np.full((1, 6), np.nan)))
+    assert "with itself" in ot.compare(CHAIN, "openvino", reference="openvino").headline

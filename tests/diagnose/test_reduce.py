@@ -239,3 +239,8 @@ def test_the_script_sees_an_error_beside_a_mask(tmp_path):
 def test_a_model_that_was_not_run_is_only_said_to_compile():
     model = parse("g (float[100000, 100000] x) => (float[100000, 100000] y) { y = Neg(x) }")
     assert " compiles on " in ot.reduce(model, "onnxruntime").headline
+
+
+def test_a_file_name_is_not_made_into_a_folder(tmp_path):
+    with pytest.raises(ot.OutputError, match="Name a folder"):
+        ot.reduce(CASES / "ort_conv_float64.onnx", "onnxruntime", out=tmp_path / "small.onnx")
