@@ -25,9 +25,25 @@ export function setTrait(model, name, value) {
   model.save_changes();
 }
 
+/**
+ * anywidget gives a module two seconds to load. On a busy machine it can take longer: the panel is then drawn,
+ * but every message from Python is dropped, for good. This routes them past that check, and asks for what was lost.
+ */
+async function keepListening(model) {
+  const inner = await model.widget_manager.get_model(model.get("_comm_id"));
+  const dropping = await inner._handle_comm_msg({ content: { data: {} } }).then(() => false, () => true);
+  if (!dropping) return;
+  const plain = Object.getPrototypeOf(inner.constructor.prototype); // ipywidgets' own model
+  inner.comm.on_msg(plain._handle_comm_msg.bind(inner));
+  inner.comm.send({ method: "request_state" }, {});
+}
+
 /** Makes an anywidget of `build(root, model, watch)`. `watch(names, f)` calls f now and on each change. */
 export function panel(kind, build) {
   return {
+    initialize({ model }) {
+      keepListening(model).catch(() => {}); // a host without ipywidgets' models has no such fault
+    },
     render({ model, el }) {
       const undo = [];
       const listen = (event, callback) => {

@@ -258,7 +258,6 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   });
 
   watch("_picture", draw);
-  if (live && !model.get("_picture").svg) model.send({ action: "blank" });
   watch("_found", highlight);
   watch("selected", () => {
     const box = chosen();

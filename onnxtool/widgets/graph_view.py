@@ -268,10 +268,6 @@ class GraphView(Panel):
 
         threading.Thread(target=make, name="onnxtool-download", daemon=True).start()
 
-    def _on_blank(self) -> None:
-        """A page that has missed the picture asks for it again."""
-        self.send_state([key for key in self.keys if key not in ("_esm", "_css")])
-
     def _on_unfold(self) -> None:
         self.unfold()
 

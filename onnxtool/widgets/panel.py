@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import traceback
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -47,11 +48,13 @@ class Panel(anywidget.AnyWidget):
     """The browser's `model.send({action: "x", ...})` calls the method `_on_x(...)`."""
 
     _error = traitlets.Unicode().tag(sync=True)
+    _comm_id = traitlets.Unicode().tag(sync=True)  # for `keepListening` in dom.js
 
     def __init__(self, **traits: Any) -> None:
         if wrong := [name for name in traits if not self.has_trait(name)]:
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {wrong[0]!r}")
-        super().__init__(**traits)
+        comm_id = uuid.uuid4().hex
+        super().__init__(model_id=comm_id, _comm_id=comm_id, **traits)
         self.on_msg(self._receive)
 
     @contextmanager

@@ -166,3 +166,15 @@ def test_upload_past_jupyters_message_limit_then_download(notebook, tmp_path):
     with notebook.page.expect_download() as download:
         output.get_by_label("Save as").select_option("SVG")
     assert download.value.path().read_text().startswith("<svg")
+
+
+def test_a_panel_that_loads_slowly_still_hears_from_python(notebook):
+    output = notebook.run(
+        "import onnxtool as ot\nfrom onnxtool.widgets.graph_view import GraphView\n"
+        "class Slow(GraphView):\n"  # anywidget gives up on a module after two seconds
+        "    _esm = 'await new Promise((done) => setTimeout(done, 2200));' + GraphView._esm\n"
+        "slow = Slow(ot.samples.load('thumbnail'))\nslow"
+    )
+    expect(output.locator(".ot-box", has_text="Resize")).to_be_attached()
+    notebook.run("slow.search = 'op:Resize'")
+    expect(output.locator(".ot-tally")).to_have_text("1 match")
