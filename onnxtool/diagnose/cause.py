@@ -9,8 +9,10 @@ from onnxtool.core.process import Outcome
 from onnxtool.diagnose.failure import short_reason
 from onnxtool.diagnose.trials import SMALL_TIMEOUT, Trials
 from onnxtool.diagnose.variations import KINDS, standard_fault, variations
+from onnxtool.diagnose.whole import expands_functions
 from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
+from onnxtool.graph.types import is_tensor, type_text
 
 Reason = tuple[Cause, str]
 
@@ -25,7 +27,7 @@ def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
     node = probe.nodes[0]
     if outcome.status != "error":
         return abnormal(outcome, node.op)
-    if node.function:
+    if node.function and not expands_functions(trials):
         return "function", f"The call of the local function {node.op} is not expanded."
     stated = stated_cause(trials.backend, outcome)
     for kind in KINDS:
@@ -36,6 +38,10 @@ def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
     if stated == "op":
         where = "" if schemas.versions(node.op, node.domain) else f" from the domain {node.domain}"
         return "op", f"{node.op}{where} is not implemented."
+    for value in (*probe.inputs, *probe.outputs) if stated == "unknown" else ():
+        if value.declared and not is_tensor(value.declared) and not trials.passes_through(value.declared):
+            kind = type_text(value.declared, shape=False)
+            return "dtype", f"{node.op} works on a {kind}, a type that the backend does not take."
     return stated, f"{node.op} is refused: {short_reason(trials.backend, outcome)}."
 
 

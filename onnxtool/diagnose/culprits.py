@@ -36,7 +36,8 @@ def diagnose(trials: Trials, graph: Graph, outcome: Outcome) -> Diagnosis:
     failure = trials.fingerprint(outcome, graph)
     mended, structure = whole.mend_structure(trials, _tagged(graph), graph, outcome)
     mended, versions = whole.mend_versions(trials, mended)
-    problems = structure + versions
+    mended, tensors = whole.mend_tensors(trials, mended)
+    problems = structure + versions + tensors + whole.refused_ends(trials, mended)
 
     found = Findings()
     if not (problems and trials.attempt(mended).ok):

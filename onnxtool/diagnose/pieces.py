@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
-from onnx import TensorProto
+from onnx import TensorProto, TypeProto
 
 from onnxtool.graph.constants import RANDOM_OPS, computed_constants
 from onnxtool.graph.cut import Piece, cut
@@ -89,6 +89,24 @@ class Pieces:
                 if vague or value in self.foldable or value in self.guessed:
                     return False
         return True
+
+    def sharing(self, start: Node, can_cut: Callable[[TypeProto], bool]) -> set[Node]:
+        """`start` and the nodes that are tied to it by values of a type at which no piece can end."""
+        found, stack = {start}, [start]
+        while stack:
+            node = stack.pop()
+            ends = (value for body in node.bodies for value in (*body.inputs, *body.outputs))
+            for value in (*node.reads, *node.writes, *ends):
+                if (type_ := self.types.get(value)) is None or is_tensor(type_) or can_cut(type_):
+                    continue
+                carried = value.is_input or value in value.scope.outputs
+                tied = {value.producer, *value.consumers, value.scope.owner if carried else None}
+                owners = (scope.owner for reader in value.consumers for scope in reader.scope.chain())
+                tied.update(owner for owner in owners if owner and value in owner.captures)
+                fresh = set(filter(None, tied)) - found
+                found |= fresh
+                stack += fresh
+        return found
 
     def dtype_is_guessed(self, node: Node) -> bool:
         """Whether one of the types that choose the node's kernel rests on a guess alone."""

@@ -20,8 +20,8 @@ from onnxtool.diagnose.trials import Trials, toy_model
 from onnxtool.graph import walk
 from onnxtool.graph.cut import Piece, ancestors
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import dtype_of, is_tensor, shape_of
+from onnxtool.graph.index import Node
+from onnxtool.graph.types import dtype_of, shape_of
 
 _NEIGHBOURS = 24  # enough for the patterns that optimisers fuse
 _BATCH = 32
@@ -61,8 +61,10 @@ class _Search:
         self.suspects: dict[Node, Node] = {}  # each with the node that was probed for it
         self.reasons: dict[Node, Reason] = {}
         self.invalid: set[Node] = set()
+        self.tied: dict[Node, set[Node]] = {}  # each with all the nodes that it is never tried without
 
     def run(self) -> Findings:
+        self._tie_sequences()
         self._probe()
         groups = self._grouped(self.suspects, exact=True)
         for index, group in enumerate(groups):
@@ -73,7 +75,7 @@ class _Search:
         return self.found
 
     def _attempt(self, nodes: Iterable[Node], *, small: bool = False) -> tuple[Piece, Outcome]:
-        piece = self.pieces.cut(nodes)
+        piece = self.pieces.cut(other for node in nodes for other in self.tied.get(node, [node]))
         return piece, self.trials.attempt(piece.graph, small=small)
 
     def _print(self, outcome: Outcome) -> str:
@@ -89,9 +91,27 @@ class _Search:
             groups.setdefault(self.pieces.signature(node, exact=exact), []).append(node)
         return list(groups.values())
 
+    def _tie_sequences(self) -> None:
+        """A backend may take a sequence only from its making to its last use, so those go as one."""
+        seen: set[Node] = set()
+        for node in self.pieces.nodes:
+            if node in seen or len(unit := self.pieces.sharing(node, self.trials.passes_through)) == 1:
+                continue
+            seen |= unit
+            piece, outcome = self._attempt(unit)
+            if outcome.ok:
+                self.tied.update(dict.fromkeys(unit, unit))
+            elif named := unit.intersection(self._named(piece, outcome)):
+                self.standing -= unit - named
+                self.found.unjudged |= unit - named
+            elif stated_cause(self.trials.backend, outcome) == "op":
+                self.standing -= unit
+                self._blame_together([other for other in self.pieces.nodes if other in unit], outcome)
+
     def _probe(self) -> None:
         # An owner is judged before its body, which is judged in the open if the owner has to go.
         nodes = [node for top in self.graph.main.nodes for node in (top, *top.inner())]
+        nodes = [node for node in nodes if node in self.standing and node not in self.tied]
         groups = self._grouped(nodes, exact=False)
         # A compile costs much the same for one node as for many, but each hang or crash is dear.
         size = 1 if self.failure.startswith(("timeout", "crash")) else _BATCH
@@ -122,7 +142,10 @@ class _Search:
             piece, outcome = self._attempt([probed], small=True)
             broken = broken_rule(piece.graph) if outcome.status == "error" else None
             # Guessed ranks can break the rules by themselves, and must not hide a fault of another kind.
-            if not broken or (broken[0] == "shape" and not self.pieces.guessed.isdisjoint(probed.reads)):
+            doubtful = broken and broken[0] == "shape" and not self.pieces.guessed.isdisjoint(probed.reads)
+            if broken and doubtful and stated_cause(self.trials.backend, outcome) == "shape":
+                self.reasons[probed] = broken  # an older, laxer opset would pass, and seem to be the remedy
+            elif not broken or doubtful:
                 self.reasons[probed] = explain(self.trials, piece.graph, outcome)
             else:
                 # What an invalid node declares of its outputs cannot be held against those who read them.
@@ -152,7 +175,7 @@ class _Search:
             del self.suspects[member]
 
     def _rescued(self, node: Node, nearby: set[Node]) -> bool:
-        """Whether it passes along with the suspects next to it, as a fused pattern or a sequence can."""
+        """Whether it passes along with the suspects next to it, as a fused pattern can."""
         allies = nearest(node, self.suspects, _MAX_ALLIES)
         if len(allies) == 1:
             return False
@@ -175,7 +198,7 @@ class _Search:
     def _convict(self, group: list[Node], piece: Piece, outcome: Outcome) -> None:
         node = group[0]
         cause, message = self._reason(node)
-        self.standing.difference_update(group)
+        self.standing.difference_update(*(self.tied.get(member, [member]) for member in group))
         if self._may_be_the_cut(node, cause, piece, outcome):
             self.found.unjudged.update(group)
             return
@@ -190,7 +213,8 @@ class _Search:
             return False
         loose = {value for value in piece.inputs.values() if value.producer or value.declared is None}
         borders = loose.union(value for value in piece.outputs.values() if value not in self.graph.outputs)
-        if not all(map(self._passes_through, borders.intersection([*node.reads, *node.writes]))):
+        own = borders.intersection([*node.reads, *node.writes])
+        if not all(self.trials.passes_through(self.pieces.types.get(value)) for value in own):
             return self._print(outcome) != self.failure
         if cause == "dtype":
             guessed = self.pieces.guessed_dtypes
@@ -205,13 +229,6 @@ class _Search:
             value in self.pieces.foldable or value in self.pieces.guessed for value in loose & upstream
         )
         return lost and self._print(outcome) != self.failure
-
-    def _passes_through(self, value: Value) -> bool:
-        """Whether the backend takes a sequence, map or optional as a model's input and output at all."""
-        type_ = self.pieces.types.get(value)
-        if is_tensor(type_) and dtype_of(type_):
-            return True
-        return self.trials.toy(toy_model("Identity", ir_version=8, opsets={"": 16}, type_=type_)).ok
 
     def _clear_the_rest(self) -> None:
         while self.standing:
@@ -253,11 +270,15 @@ class _Search:
                 return
         if self._blame_untyped(culprits, outcome):
             return
-        self.standing.remove(culprits[-1])  # the others may have a part in another combination
+        # The others may have a part in another combination.
+        self.standing -= self.tied.get(culprits[-1], {culprits[-1]})
         guessed = any(value in self.pieces.guessed for value in piece.inputs.values())
         if guessed and self._print(outcome) != self.failure:
             self.found.unjudged.add(culprits[-1])
-            return
+        else:
+            self._blame_together(culprits, outcome)
+
+    def _blame_together(self, culprits: list[Node], outcome: Outcome) -> None:
         ops = [node.op for node in culprits]
         listed = f"{', '.join(ops[:-1])} and {ops[-1]}" if len(ops) <= 6 else f"{len(ops)} nodes"
         if outcome.status == "error":

@@ -10,6 +10,7 @@ from onnxtool.core.process import Outcome
 from onnxtool.diagnose.failure import fingerprint
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.source import BytesSource
+from onnxtool.graph.types import dtype_of, is_tensor
 from onnxtool.graph.weights import Weights
 
 SMALL_TIMEOUT = 60.0  # a few nodes that take this long are hanging
@@ -35,6 +36,14 @@ class Trials:
     def toy(self, model: ModelProto) -> Outcome:
         """Try a made-up model, to learn what the backend minds."""
         return self.attempt(Graph(model, Weights(BytesSource(b"")), "toy"), small=True)
+
+    def passes_through(self, type_: TypeProto | None) -> bool:
+        """Whether the backend takes a sequence, map or optional as a model's input and output at all."""
+        if is_tensor(type_) and dtype_of(type_):
+            return True
+        # An Identity is dropped unseen, and OpenVINO then takes a sequence of fixed shapes for a tensor.
+        op = "SequenceErase" if type_ and is_tensor(type_.sequence_type.elem_type) else "Identity"
+        return self.toy(toy_model(op, ir_version=8, opsets={"": 16}, type_=type_)).ok
 
 
 def toy_model(

@@ -21,7 +21,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, Node, standard
 from onnxtool.graph.text import attribute_texts
 from onnxtool.graph.types import Dim, bits, dtype_name, dtype_of, is_tensor, shape_of, static_shape, type_text
-from onnxtool.graph.weights import ZEROS, location
+from onnxtool.graph.weights import location, zeros
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 _STAND_INS = [TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8]
@@ -103,12 +103,6 @@ def _types(model: ModelProto) -> Iterator[tuple[str, TypeProto]]:
             yield info.name, type_
 
 
-def _zeros(name: str, dims: Iterable[int], dtype: int) -> TensorProto:
-    tensor = TensorProto(name=name, dims=dims, data_type=dtype, data_location=TensorProto.EXTERNAL)
-    tensor.external_data.add(key="location", value=ZEROS)
-    return tensor
-
-
 def _with_dtypes(probe: Graph, swaps: dict[int, int]) -> ModelProto:
     """Types swapped wherever the op allows it: a condition stays bool, and indices stay integers."""
     node, model = probe.nodes[0], walk.copy(probe.proto)
@@ -123,7 +117,7 @@ def _with_dtypes(probe: Graph, swaps: dict[int, int]) -> ModelProto:
     for tensor in walk.tensors(model):
         if (dtype := swapped(tensor.name, tensor.data_type)) == tensor.data_type:
             continue
-        new = _zeros(tensor.name, tensor.dims, dtype)
+        new = zeros(tensor.name, tensor.dims, dtype)
         if location(tensor) is None:
             with contextlib.suppress(ValueError, TypeError, ModelError), np.errstate(all="ignore"):
                 data = probe.weights.array(tensor).astype(helper.tensor_dtype_to_np_dtype(dtype))
@@ -276,7 +270,7 @@ def _in_4d(probe: Graph, rank: int) -> ModelProto:
             type_.CopyFrom(helper.make_tensor_type_proto(dtype_of(type_), flattened(shape)))
     for tensor in model.graph.initializer:
         if len(tensor.dims) == rank:
-            tensor.CopyFrom(_zeros(tensor.name, flattened(tensor.dims[:]), tensor.data_type))
+            tensor.CopyFrom(zeros(tensor.name, flattened(tensor.dims[:]), tensor.data_type))
     return model
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import onnx
-from onnx import ModelProto, TensorProto, helper
+from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
@@ -12,10 +12,13 @@ from onnxtool.diagnose.failure import own_words, short_reason
 from onnxtool.diagnose.trials import Trials, toy_model
 from onnxtool.graph import faults, mend, walk
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import standard
+from onnxtool.graph.index import Index, standard
+from onnxtool.graph.types import bits, dtype_of, tensor_bytes, type_of, type_text
+from onnxtool.graph.weights import zeros
 
 _PLAIN_OPS = ("Relu", "Identity", "Neg")
 _OLDEST_TRIED = {"": 7}
+_MAX_ZEROS = 1 << 28  # bytes; a damaged shape can ask for any number
 
 
 def whole_problem(cause: Cause, message: str, outcome: Outcome) -> Problem:
@@ -66,6 +69,57 @@ def _minds(trials: Trials, fault: Problem) -> bool:
     return not trials.toy(toy).ok
 
 
+def mend_tensors(trials: Trials, graph: Graph) -> tuple[Graph, list[Problem]]:
+    """`graph` with zeros for each initializer whose data does not fit it, so that no reader is blamed."""
+    proto, found, op = walk.copy(graph.proto), [], plain_op(trials)
+    for value in Index(proto).values if op else ():
+        tensor = value.initializer
+        if not isinstance(tensor, TensorProto) or not (fault := faults.tensor_fault(graph, tensor)):
+            continue
+        toy = toy_model(op or "")
+        toy.graph.initializer.append(tensor)
+        toy.graph.initializer[0].name = "w"
+        if value.consumers:
+            toy.graph.node.add(op_type="Identity", input=["w"], output=["read"])
+            toy.graph.output.add(name="read", type=type_of(tensor))
+        if (outcome := trials.attempt(graph.derive(toy), small=True)).ok:
+            continue
+        found.append(replace(fault, detail=own_words(outcome)))
+        if min(tensor.dims, default=0) >= 0 and bits(tensor.data_type) and tensor_bytes(tensor) <= _MAX_ZEROS:
+            tensor.CopyFrom(zeros(tensor.name, tensor.dims, tensor.data_type))
+    return graph.derive(proto) if found else graph, found
+
+
+def refused_ends(trials: Trials, graph: Graph) -> list[Problem]:
+    """Inputs and initializers that no node reads, and that the backend refuses all the same."""
+    op = plain_op(trials)
+    read = {value for node in graph.main.nodes for value in node.reads}
+    found = []
+    for value in graph.main.values.values():
+        if op is None or value.producer or value in read:
+            continue
+        tensor = value.initializer
+        toy = toy_model(op, ir_version=graph.proto.ir_version, opsets=graph.opsets)
+        if not trials.toy(toy).ok:
+            break
+        if tensor is None and value.declared is not None:
+            dtype = dtype_of(value.declared)  # one try then serves all the tensors of a type
+            what, type_ = "input", helper.make_tensor_type_proto(dtype, [4]) if dtype else value.declared
+            toy.graph.input.add(name="end", type=type_)
+        elif isinstance(tensor, TensorProto) and bits(tensor.data_type):
+            what, type_ = "initializer", type_of(stand_in := zeros("end", [4], tensor.data_type))
+            toy.graph.initializer.append(stand_in)
+            toy.graph.input.extend([ValueInfoProto(name="end", type=type_)] * value.is_input)
+        else:
+            continue
+        toy.graph.output.extend([ValueInfoProto(name="end", type=type_)] * (value in graph.outputs))
+        if not (outcome := trials.toy(toy)).ok:
+            kind = type_text(type_, shape=False)
+            message = f"The {kind} {what} {value.name} is refused, though no node reads it."
+            found.append(whole_problem("invalid" if kind == "float32" else "dtype", message, outcome))
+    return found
+
+
 def mend_versions(trials: Trials, graph: Graph) -> tuple[Graph, list[Problem]]:
     """`graph` relabelled with the newest IR version and opsets that the backend takes."""
     op = plain_op(trials)
@@ -99,6 +153,9 @@ def mend_versions(trials: Trials, graph: Graph) -> tuple[Graph, list[Problem]]:
             found.append(
                 whole_problem("opset", f"{what} is too new; the newest accepted is {newest}.", outcome)
             )
+            for imported in [i for function in proto.functions for i in function.opset_import]:
+                if standard(imported.domain) == domain:
+                    imported.version = min(imported.version, newest)
             entry.version = newest
     return graph.derive(proto), found
 

@@ -5,12 +5,21 @@ from __future__ import annotations
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from onnx import GraphProto, ModelProto, SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    ValueInfoProto,
+    helper,
+)
 
 from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value
-from onnxtool.graph.types import type_of
+from onnxtool.graph.types import is_tensor, type_of
 
 
 @dataclass(frozen=True)
@@ -75,6 +84,7 @@ class _Cutter:
         self.defined: set[Value] = set()
         self.inputs: dict[str, Value] = {}
         self.origins: dict[str, Node] = {}
+        self.bodies: dict[Scope, GraphProto] = {}
         self.members: dict[Scope, list[Node]] = {}
         for node in sorted(kept, key=_position):
             self.members.setdefault(self._home(node.scope), []).append(node)
@@ -143,13 +153,15 @@ class _Cutter:
             self.inputs[name] = value
             self.main.input.append(self._info(value))
             return name
+        old = self.model.ir_version < 4  # each initializer must be an input too, which a body cannot add
+        home = self.main if old else self.bodies.get(self._home(value.scope), self.main)
         if isinstance(tensor, SparseTensorProto):
-            self.main.sparse_initializer.append(tensor)
-            self.main.sparse_initializer[-1].values.name = name
+            home.sparse_initializer.append(tensor)
+            home.sparse_initializer[-1].values.name = name
         else:
-            self.main.initializer.append(tensor)
-            self.main.initializer[-1].name = name
-        if self.model.ir_version < 4 or (value.is_input and value.scope is self.graph.main):
+            home.initializer.append(tensor)
+            home.initializer[-1].name = name
+        if old or (value.is_input and value.scope is self.graph.main):
             type_ = value.declared if value.is_input and value.declared is not None else type_of(tensor)
             self.main.input.add(name=name, type=type_)
         return name
@@ -163,15 +175,18 @@ class _Cutter:
             item.input[:] = [self._use(value) if value else "" for value in node.inputs]
             item.output[:] = [self._name(value) if value else "" for value in node.outputs]
             self.defined.update(node.writes)
-            self.origins[next(filter(None, item.output), "")] = node
             out.value_info.extend(self._info(value) for value in node.writes if value.declared is not None)
             for body, (_, inner) in zip(node.bodies, walk.bodies(item), strict=True):
                 self._fill_body(body, inner)
+                if node.op == "Scan" and not node.domain and (node.opset or 0) >= 9:
+                    self._carry_in(item, body, inner)
+            self.origins[next(filter(None, item.output), "")] = node
 
     def _fill_body(self, body: Scope, out: GraphProto) -> None:
         assert isinstance(body.proto, GraphProto)
         out.Clear()
         out.name = body.proto.name
+        self.bodies[body] = out
         self.defined.update(body.inputs)
         out.input.extend(ValueInfoProto(name=self._name(v), type=v.declared) for v in body.inputs)
         self._fill(body, out)
@@ -183,6 +198,23 @@ class _Cutter:
                 name = out.node[-1].output[0]
             out.output.append(stated)
             out.output[-1].name = name
+
+    def _carry_in(self, scan: NodeProto, body: Scope, out: GraphProto) -> None:
+        """What was cut from a Scan's body comes in as a state: OpenVINO lets it read nothing from outside."""
+        scanned = next((a.i for a in scan.attribute if a.name == "num_scan_inputs"), 0)
+        place = max(len(scan.input) - scanned, 0)
+        for name, value in self.inputs.items():
+            type_ = self.types.get(value)
+            if body not in value.scope.chain() or not is_tensor(type_):
+                continue
+            state, after, last = (f"{name}__{step}{body.owner and body.owner.id}" for step in "sal")
+            for node in walk.nodes(out):
+                node.input[:] = [state if read == name else read for read in node.input]
+            out.node.add(op_type="Identity", input=[state], output=[after])
+            out.input.insert(place, ValueInfoProto(name=state, type=type_))
+            out.output.insert(place, ValueInfoProto(name=after, type=type_))
+            scan.input.insert(place, name)
+            scan.output.insert(place, last)
 
     def _add_idle_output(self) -> None:
         """Backends refuse a model without outputs, which would say nothing about its nodes."""

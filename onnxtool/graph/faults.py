@@ -1,5 +1,6 @@
 """What is wrong with a model's file itself, whatever the backend."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -10,12 +11,13 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.graph import schemas, walk, wire
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, in_order
-from onnxtool.graph.types import DTYPES, ONLY_IN_IR, dtype_of, is_tensor, tensor_bytes
+from onnxtool.graph.types import DTYPES, ONLY_IN_IR, bits, dtype_name, dtype_of, is_tensor, tensor_bytes
 from onnxtool.graph.weights import ZEROS, location
 
 
 def faults(graph: Graph) -> list[Problem]:
-    found = [*unreadable_weights(graph), *_misfit_tensors(graph)]
+    misfits = (tensor_fault(graph, tensor) for tensor in walk.tensors(graph.proto))
+    found = [*unreadable_weights(graph), *filter(None, misfits)]
     if graph.format == "onnx" and graph.proto.ir_version <= 0:
         found.append(_fault("ir-version", "The model states no IR version."))
     return [*found, *structure_faults(graph), *filter(None, map(node_fault, graph.nodes))]
@@ -50,16 +52,16 @@ def unreadable_weights(graph: Graph) -> Iterator[Problem]:
                 yield _fault("weights", str(error))
 
 
-def _misfit_tensors(graph: Graph) -> Iterator[Problem]:
-    known = {*DTYPES.values(), *(ONLY_IN_IR if graph.format == "openvino" else ())}
-    for tensor in walk.tensors(graph.proto):
-        name = tensor.name or "in an attribute"
-        if tensor.data_type not in known:
-            yield _fault("dtype", f"The tensor {name} has the unknown element type {tensor.data_type}.")
-        elif min(tensor.dims, default=0) < 0 or not _fits(tensor):
-            yield _fault(
-                "weights", f"The data of the tensor {name} does not match its shape {list(tensor.dims)}."
-            )
+def tensor_fault(graph: Graph, tensor: TensorProto) -> Problem | None:
+    """How a stored tensor contradicts itself, if it does."""
+    name, dtype = tensor.name or "in an attribute", tensor.data_type
+    if dtype not in DTYPES.values() and not (graph.format == "openvino" and dtype in ONLY_IN_IR):
+        return _fault("dtype", f"The tensor {name} has the unknown element type {dtype}.")
+    if min(tensor.dims, default=0) < 0 or not _fits(tensor):
+        return _fault(
+            "weights", f"The data of the tensor {name} does not match its shape {list(tensor.dims)}."
+        )
+    return None
 
 
 def _fits(tensor: TensorProto) -> bool:
@@ -67,8 +69,13 @@ def _fits(tensor: TensorProto) -> bool:
         length = next((entry.value for entry in tensor.external_data if entry.key == "length"), "")
         exact = location(tensor) != wire.IN_SOURCE and length.isdecimal() and len(length) < 20
         return not exact or int(length) >= tensor_bytes(tensor)
-    typed = any(len(getattr(tensor, field)) for field in wire.PAYLOAD if field != "raw_data")
-    return typed or tensor.data_type == TensorProto.STRING or len(tensor.raw_data) == tensor_bytes(tensor)
+    if tensor.data_type == TensorProto.STRING:
+        return len(tensor.string_data) == math.prod(tensor.dims)
+    typed = sum(len(getattr(tensor, field)) for field in wire.PAYLOAD if field != "raw_data")
+    if tensor.raw_data or not typed:
+        return len(tensor.raw_data) == tensor_bytes(tensor)
+    parts = 2 if "complex" in dtype_name(tensor.data_type) else 1
+    return bits(tensor.data_type) < 8 or typed == parts * math.prod(tensor.dims)  # narrow types are packed
 
 
 def _header(graph: Graph) -> Iterator[Problem]:

@@ -7,10 +7,10 @@ from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from onnxtool.core import worker
 from onnxtool.core.errors import ModelError
-from onnxtool.graph import walk
+from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Index, in_order
-from onnxtool.graph.weights import ZEROS, location
+from onnxtool.graph.index import Index, in_order, standard
+from onnxtool.graph.weights import ZEROS, location, zeros
 
 
 def _edited(graph: Graph, edit: Callable[[ModelProto], None]) -> Graph:
@@ -90,8 +90,7 @@ def zero_filled(graph: Graph) -> Graph:
                 try:
                     graph.weights.span(tensor)
                 except ModelError:
-                    del tensor.external_data[:]
-                    tensor.external_data.add(key="location", value=ZEROS)
+                    tensor.CopyFrom(zeros(tensor.name, tensor.dims, tensor.data_type))
 
     return _edited(graph, edit)
 
@@ -105,4 +104,17 @@ def inlined(graph: Graph) -> Graph:
 def _inline(model: ModelProto) -> ModelProto:
     import onnx.inliner
 
+    # The inliner passes over a function that imports another opset than the model, though the standard
+    # allows that wherever its ops are the same in both.
+    index = Index(model)
+    opsets = index.scopes[0].opsets
+    differing = {
+        ([*node.scope.chain()][-1], node.domain)
+        for node in index.nodes
+        if schemas.schema_of(node) != schemas.schema(node.op, node.domain, opsets.get(node.domain))
+    }
+    for function in index.scopes[1 : 1 + len(model.functions)]:
+        for entry in function.proto.opset_import:  # type: ignore[union-attr]
+            if (function, domain := standard(entry.domain)) not in differing:
+                entry.version = opsets.get(domain, entry.version)
     return onnx.inliner.inline_local_functions(model)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,13 @@ def location(tensor: TensorProto) -> str | None:
     if tensor.data_location != TensorProto.EXTERNAL:
         return None
     return next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+
+
+def zeros(name: str, dims: Iterable[int], dtype: int) -> TensorProto:
+    """A stand-in that takes no room until it is written."""
+    tensor = TensorProto(name=name, dims=dims, data_type=dtype, data_location=TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value=ZEROS)
+    return tensor
 
 
 class Weights:

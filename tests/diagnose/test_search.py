@@ -60,6 +60,50 @@ TRICKY = {
              s = SequenceConstruct(x, x) a = SequenceAt(s, k) y = Det(a) }""",
         {"y": "op"},
     ),
+    "a guilty node that feeds a sequence": (
+        OV,
+        """g (float[2,2] x) => (y) {
+             s = SequenceConstruct(x, x) a = acme.Op(x) t = SequenceInsert(s, a)
+             b = ConcatFromSequence<axis = 0, new_axis = 1>(t) y = Det(b) }""",
+        {"a": "op", "y": "op"},
+    ),
+    "a list that a loop fills": (
+        OV,
+        """g (float[2,2] x, int64 n) => (y) <bool go = {1}> {
+             e = SequenceEmpty()
+             s = Loop(n, go, e) <body = b (int64 i, bool c, seq(float[2,2]) p) => (bool d, seq(float[2,2]) r)
+               { d = Identity(c) r = SequenceInsert(p, x) }>
+             a = ConcatFromSequence<axis = 0, new_axis = 1>(s) y = Det(a) }""",
+        {"y": "op"},
+    ),
+    "a healthy Scan around a guilty node": (
+        OV,
+        """g (float[2,2] h, float[3,2,2] x) => (y) {
+             y = Scan(h, x) <num_scan_inputs = 1, body = b (float[2,2] s, float[2,2] e) => (float[2,2] r)
+               <float[1] k = {2}> { m = Mul(e, k) a = Det(m) r = Add(s, a) }> }""",
+        {"a": "op"},
+    ),
+    "a function that imports another opset": (
+        ORT,
+        """g (double[2] x) => (double[2] y) { y = my.F(x) }
+           <domain: "my", opset_import: ["": 17]> F (p) => (q) { inner = Atan(p) q = Neg(inner) }""",
+        {"inner": "dtype"},
+    ),
+    "an unused input of a refused type, and a fault behind it": (
+        ORT,
+        "g (double[2] x, complex64[2] odd, float[2] spare) => (double[2] y) { y = Atan(x) }",
+        {None: "dtype", "y": "dtype"},
+    ),
+    "a weight that is too short is not its readers' fault": (
+        ORT,
+        "g (double[2] x) => (double[2] y) <double[2] w = {1}> { a = Add(x, w) y = Atan(a) }",
+        {None: "weights", "y": "dtype"},
+    ),
+    "an axis that only a guessed rank puts out of range": (
+        ORT,
+        """g (float[2] x) => (y) <int64[1] k = {3}> { a = acme.Op(x) b = Unsqueeze(a, k) y = Neg(b) }""",
+        {"a": "op"},
+    ),
     "guilty nodes in a row inside a body": (
         OV,
         LOOP.format("m = Det(s) w = Mul(s, m) k = Det(w) r = Mul(s, k)"),
@@ -153,6 +197,12 @@ def test_nodes_are_judged_although_the_weights_are_missing(tmp_path):
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="gone", size_threshold=200)
     (tmp_path / "gone").unlink()
     assert verdicts(ot.check(tmp_path / "m.onnx", OV)) == {None: "weights", "pad_columns": "attribute"}
+
+
+def test_a_type_that_the_backend_does_not_take_is_named():
+    text = """g (float[1,2] x) => (seq(map(int64,float[])) y) {
+        y = ai.onnx.ml.ZipMap<classlabels_int64s=[0,1]>(x) }"""
+    assert "sequence<map<int64,float32>>" in ot.check(parse(text, ai_onnx_ml=1), OV).problems.message.item()
 
 
 def test_what_cannot_be_judged_is_said():
