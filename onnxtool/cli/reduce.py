@@ -20,6 +20,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with workers_starting(backend="onnx", shapes="onnx_shape_inference"):
+        import pandas  # noqa: F401  # the table needs it, and now there is time to spare
+
         from onnxtool.diagnose.reduce import reduce
 
     options = {"out": args.out, "node": args.node, "random_weights": args.random_weights}
