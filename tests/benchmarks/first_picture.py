@@ -1,11 +1,13 @@
-"""The time to a first picture of Kokoro, and to open a group, beside Netron in the same browser."""
+"""The time to a first picture of a model, and to open a group, beside Netron in the same browser."""
 
 import argparse
 import logging
+import math
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import netron.server
 
@@ -13,9 +15,12 @@ from onnxtool.core import cleanup
 from tests.browser.jupyter import lab, private_page
 from tests.support import KOKORO, hub_file
 
-GROUPS = ("bert", "predictor", "generator")
-# Timed inside the page, from the click to the frame after the new picture is in.
-OPEN = """async (box) => {
+GROUPS = 3
+# Opens the largest group. Timed inside the page, from the click to the frame after the new picture is in.
+OPEN = r"""async (groups) => {
+    const size = (group) => Math.max(...[...group.querySelectorAll("text")].map(
+        (text) => Number(text.textContent.replaceAll(",", "").match(/(\d+) nodes/)?.[1] ?? 0)));
+    const [box] = groups.sort((a, b) => size(b) - size(a));
     const start = performance.now();
     const drawn = new Promise((done) =>
         new MutationObserver(done).observe(box.closest(".ot-canvas"), {childList: true}));
@@ -28,9 +33,8 @@ OPEN = """async (box) => {
 
 def time_netron(browser, path):
     """From starting its server, already imported, until the page shows the graph."""
-    netron.server.__version__ = (
-        "0.0.0"  # any other version calls analytics. One over 180 days old refuses to start.
-    )
+    # Any other version calls analytics, and one over 180 days old refuses to start.
+    netron.server.__version__ = "0.0.0"
     with private_page(browser) as page:
         page.set_default_timeout(600_000)
         # Without this cookie it looks up the visitor's country, and then waits for a click.
@@ -46,16 +50,17 @@ def time_netron(browser, path):
 
 
 def time_explorer(server, path):
-    """From running the cell in a new kernel, imports included. Then the slowest of a few large groups."""
+    """From running the cell in a new kernel, imports included. Then the slowest of the largest groups."""
     with server.notebook() as notebook:
         notebook.run("pass")
         start = time.perf_counter()
         output = notebook.run(f"import onnxtool as ot\nexplorer = ot.explore({str(path)!r})\nexplorer")
-        output.locator(".ot-is-group").first.wait_for()
+        output.locator(".ot-box").first.wait_for()
         first = time.perf_counter() - start
         notebook.run("explorer.wait()")
-        titles = (notebook.page.locator(f"text:text-is('{name}')") for name in GROUPS)
-        return first, max(output.locator(".ot-is-group").filter(has=title).evaluate(OPEN) for title in titles)
+        groups = output.locator(".ot-is-group")
+        openings = [groups.evaluate_all(OPEN) for _ in range(GROUPS) if groups.count()]
+        return first, max(openings, default=math.nan)
 
 
 def time_show(path):
@@ -67,16 +72,18 @@ def time_show(path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model", nargs="?", type=Path, help="Kokoro, unless a file is given")
     parser.add_argument("--runs", type=int, default=3)
-    path = hub_file(*KOKORO)
+    args = parser.parse_args()
+    path = args.model.absolute() if args.model else hub_file(*KOKORO)
     logging.disable(logging.INFO)
     with lab() as server:
         runs = [
             (time_netron(server.browser, path), *time_explorer(server, path), time_show(path))
-            for _ in range(parser.parse_args().runs)
+            for _ in range(args.runs)
         ]
     theirs, *ours = map(statistics.median, zip(*runs, strict=True))
-    print(f"Netron draws Kokoro: {theirs:.2f} s (wall, median of {len(runs)})")
+    print(f"Netron draws {args.model or 'Kokoro'}: {theirs:.2f} s (wall, median of {len(runs)})")
     names = (
         "cell to first picture (goal 5×)",
         "opening a group (goal 10×)",
