@@ -65,7 +65,7 @@ def standard_fault(probe: Graph) -> tuple[Cause, str] | None:
 
 def variations(probe: Graph, kind: str) -> list[Variation]:
     """The valid variations of one of `KINDS`, in the order in which to try them."""
-    found = []
+    found: list[Variation] = []
     for choices in _KINDS[kind](probe, probe.nodes[0]):
         typed = (Variation(v.cause, v.message, model) for v in choices if (model := _retyped(v.model)))
         found += itertools.islice(typed, _MAX_PER_CHANGE)
@@ -240,7 +240,8 @@ def _optionals(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
             while names and not names[-1]:
                 names.pop()
             used = {*model.graph.node[0].input, *model.graph.node[0].output}
-            for field in (model.graph.input, model.graph.output, model.graph.initializer):
+            fields: list[Any] = [model.graph.input, model.graph.output, model.graph.initializer]
+            for field in fields:
                 for index in reversed([i for i, item in enumerate(field) if item.name not in used]):
                     del field[index]
             said = " and ".join(_formal_name(node, position, side) for position in positions)

@@ -38,7 +38,7 @@ def refuses_everything(trials: Trials, graph: Graph, outcome: Outcome) -> Proble
     ):
         return None
     reason = short_reason(trials.backend, outcome)
-    cause: Cause = "unknown" if outcome.status in ("error", "ok") else outcome.status  # type: ignore[assignment]
+    cause: Cause = "unknown" if outcome.status in ("error", "ok") else outcome.status
     return whole_problem(
         cause, f"Even a two-node model fails like this, so no node is to blame: {reason}.", outcome
     )

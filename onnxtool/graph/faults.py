@@ -67,8 +67,10 @@ def tensor_fault(graph: Graph, tensor: TensorProto) -> Problem | None:
 def _fits(tensor: TensorProto) -> bool:
     if location(tensor) is not None:
         length = next((entry.value for entry in tensor.external_data if entry.key == "length"), "")
-        exact = location(tensor) != wire.IN_SOURCE and length.isdecimal() and len(length) < 20
-        return not exact or int(length) >= tensor_bytes(tensor)
+        least = tensor_bytes(tensor)
+        if location(tensor) == wire.IN_SOURCE:  # there an integer may take a single byte
+            least = min(least, math.prod(tensor.dims))
+        return not (length.isdecimal() and len(length) < 20) or int(length) >= least
     if tensor.data_type == TensorProto.STRING:
         return len(tensor.string_data) == math.prod(tensor.dims)
     typed = sum(len(getattr(tensor, field)) for field in wire.PAYLOAD if field != "raw_data")

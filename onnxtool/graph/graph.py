@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from onnx import ModelProto, TypeProto
 
+from onnxtool.core import collector
 from onnxtool.core.errors import ModelError
 from onnxtool.graph import shapes
 from onnxtool.graph.index import Index, Node, Scope, Value, in_order, opsets_of
@@ -48,7 +49,8 @@ class Graph:
 
     @cached_property
     def index(self) -> Index:
-        return Index(self.proto)
+        with collector.paused():
+            return Index(self.proto)
 
     @property
     def nodes(self) -> list[Node]:

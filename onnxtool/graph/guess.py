@@ -89,12 +89,12 @@ class _Guesser:
             if all(_complete(self.types.get(value)) for value in node.writes):
                 continue
             inferred = self._infer(node)
-            for position, value in enumerate(node.outputs):
+            for position, output in enumerate(node.outputs):
                 like = node.bodies[0].outputs[::-1][len(node.outputs) - 1 - position :] if node.bodies else []
                 same = bound_to(node, type_variable(node, position, output=True))
-                if value:
+                if output:
                     sure = not (same and self.unsure.issuperset(same)) and not node.bodies
-                    self._settle(value, inferred.get(value.name), [*like[:1], *node.reads], sure=sure)
+                    self._settle(output, inferred.get(output.name), [*like[:1], *node.reads], sure=sure)
 
     def _infer(self, node: Node) -> dict[str, TypeProto]:
         schema = schemas.schema_of(node)

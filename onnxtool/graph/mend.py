@@ -1,6 +1,7 @@
 """Repairs of a model's structure. Each returns a new graph and leaves the weights where they are."""
 
 from collections.abc import Callable
+from typing import Any
 
 import onnx
 from onnx import GraphProto, ModelProto, ValueInfoProto
@@ -48,7 +49,8 @@ def unique_names(graph: Graph) -> Graph:
                         node.name = f"{name}_{seen[name]}"
                     taken.add(node.name)
                 seen.setdefault(name, 0)
-            for items in (body.input, body.initializer) if isinstance(body, GraphProto) else ():
+            lists: list[Any] = [body.input, body.initializer] if isinstance(body, GraphProto) else []
+            for items in lists:
                 last = {item.name: index for index, item in enumerate(items)}
                 for index in reversed(range(len(items))):
                     if last[items[index].name] != index:

@@ -148,7 +148,10 @@ def _from_text(source: Source, name: str, form: str) -> Graph:
 
 def _text_to_binary(source: Source, form: str) -> bytes:
     text = source.read(0, source.size).decode("utf-8-sig")
-    return onnx.serialization.registry.get(form).deserialize_proto(text, ModelProto()).SerializeToString()
+    try:
+        return onnx.serialization.registry.get(form).deserialize_proto(text, ModelProto()).SerializeToString()
+    except onnx.parser.ParseError as error:  # its words come as bytes
+        raise ValueError(error.args[0].decode(errors="backslashreplace")) from None
 
 
 class _Parsed(BytesSource):

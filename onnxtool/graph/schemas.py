@@ -1,6 +1,7 @@
 """What the ONNX standard says about an op."""
 
 import functools
+from collections.abc import Sequence
 
 from onnx import TensorProto, defs
 
@@ -39,7 +40,7 @@ def op_names(domain: str = "") -> list[str]:
 
 
 def parameter(
-    formal: list[defs.OpSchema.FormalParameter], position: int
+    formal: Sequence[defs.OpSchema.FormalParameter], position: int
 ) -> defs.OpSchema.FormalParameter | None:
     """The formal input or output at `position`; the last one may stand for many."""
     if position < len(formal):

@@ -131,10 +131,14 @@ def set_aside(model: ModelProto, name: str = "model") -> tuple[ModelProto, Sourc
     light = walk.copy(model)
     data = bytearray()
     for tensor in walk.tensors(light):
-        if location(tensor) is None and not tensor.string_data and tensor_bytes(tensor) > wire.LARGE:
+        if location(tensor) is None and not tensor.string_data and _large(tensor):
             start = len(data)
             data += tensor.SerializeToString()
             for field in wire.PAYLOAD:
                 tensor.ClearField(field)
             tensor.MergeFrom(wire.pointer(start, len(data) - start))
     return walk.copy(light), BytesSource(data, name)  # only a fresh copy frees what was cleared
+
+
+def _large(tensor: TensorProto) -> bool:
+    return tensor_bytes(tensor) > wire.LARGE and tensor.ByteSize() > wire.LARGE  # a damaged shape lies

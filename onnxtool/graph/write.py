@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from onnxtool.core import cleanup, files
+from onnxtool.core import cleanup, files, worker
 from onnxtool.core.errors import InputError, OutputError
 from onnxtool.graph import ir_edit, ir_file, walk, wire
 from onnxtool.graph.graph import Graph
@@ -36,7 +36,7 @@ def save(graph: Graph, path: files.PathLike, *, external_data: bool | None = Non
 def write(graph: Graph, path: Path, *, external_data: bool | None = None) -> None:
     """Write in place. Weights go to `<name>.data` if asked, or if they do not fit in one file."""
     if external_data is None:
-        external_data = sum(map(tensor_bytes, walk.tensors(graph.proto))) > MAX_INLINE
+        external_data = sum(_stored_bytes(graph, t) for t in walk.tensors(graph.proto)) > MAX_INLINE
     form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     if external_data:
         model = _externalized(graph, path.with_name(path.name + ".data"))
@@ -44,8 +44,33 @@ def write(graph: Graph, path: Path, *, external_data: bool | None = None) -> Non
         return _stream(graph, path)
     else:
         model = graph.weights.filled(graph.proto)
-    path.write_bytes(onnx.serialization.registry.get(form).serialize_proto(model))
+    if form != "onnxtxt":
+        path.write_bytes(onnx.serialization.registry.get(form).serialize_proto(model))
+    elif (text := worker.call(_as_text, model, lane="shapes")).ok and text.value:
+        path.write_bytes(text.value.encode())
+    else:
+        raise OutputError("ONNX's text form cannot hold all of this model. Save it as .onnx or .json.")
     return None
+
+
+def _stored_bytes(graph: Graph, tensor: TensorProto) -> int:
+    """The room that a tensor takes, whatever a damaged shape claims."""
+    if location(tensor) == wire.IN_SOURCE:
+        return graph.weights.span(tensor)[2]
+    return tensor.ByteSize() if location(tensor) is None else tensor_bytes(tensor)
+
+
+def _as_text(model: onnx.ModelProto) -> str | None:
+    """The text, if the weights can be read back from it: the printer silently leaves some kinds out."""
+
+    def data(tensor: TensorProto) -> object:
+        if location(tensor) is not None or tensor.data_type == TensorProto.STRING:
+            return location(tensor), tensor.string_data[:]
+        return numpy_helper.to_array(tensor).tobytes()
+
+    text = onnx.printer.to_text(model)
+    pairs = zip(walk.tensors(model), walk.tensors(onnx.parser.parse_model(text)), strict=True)
+    return text if all(data(before) == data(after) for before, after in pairs) else None
 
 
 def _stream(graph: Graph, path: Path) -> None:

@@ -38,12 +38,34 @@ def test_text_forms_open_whatever_their_name_and_line_ends(tmp_path, suffix):
 
 
 @pytest.mark.parametrize(
+    "tensor",
+    [
+        onnx.helper.make_tensor("w", onnx.TensorProto.INT4, [2], [1, 2]),
+        onnx.helper.make_tensor("w", onnx.TensorProto.STRING, [1], [b"\xff"]),
+    ],
+    ids=["int4", "bytes"],
+)
+def test_a_text_that_would_lose_weights_is_not_written(tmp_path, tensor):
+    model = parse("g (float x) => (float y) { y = Relu(x) }")
+    model.graph.initializer.append(tensor)
+    with pytest.raises(ot.OnnxToolError, match="cannot hold"):
+        ot.load(model).save(tmp_path / "model.onnxtxt")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_weight_that_claims_a_huge_shape_is_a_problem_and_no_error():
+    model = parse("g (float x) => (y) <float[99999,99999] w = {1}> { y = Add(x, w) }")
+    assert ot.load(model).problems.cause.tolist() == ["weights"]
+    assert ot.check(model.SerializeToString(), "onnxruntime").problems.cause[0] == "weights"
+
+
+@pytest.mark.parametrize(
     ("data", "cause"),
     [
         (gzip.compress(b"model"), "gzip"),
         (pickle.dumps({"weights": 1}), "PyTorch"),
         (b'{"error": "Entry not found"}', "JSON"),
-        (b"<ir_version: 8> g (float x) => (float y) { y = Relu(x }", "text form"),
+        (b"<ir_version: 8> g (float x) => (float y) { y = Relu(x }", r"text form \(\[ParseError"),
         (b"<ir_version: 8> g (" + b"seq(" * 200_000, "text form"),
         (b"Entry not found", "no ONNX model"),
         (onnx.ModelProto(ir_version=8).SerializeToString(), "no graph"),
