@@ -120,10 +120,19 @@ def shortcut(call: Call) -> list[Any] | None:
     return None
 
 
+def misjudged(op: str, opset: int) -> bool:
+    """Whether onnx's evaluator gets corners of this op wrong."""
+    if op in ("Softmax", "LogSoftmax", "Hardmax"):
+        return opset < 13
+    return op in ("BatchNormalization", "ConvTranspose", "LRN") or op.endswith("Pool")
+
+
 def computed(call: Call) -> list[Any] | None:
     """The outputs of a node whose inputs are all constants."""
     from onnx.reference import ReferenceEvaluator
 
+    if misjudged(call.op, call.opset):
+        return None
     node = call.proto()
     ends = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     feeds = {f"i{position}": x.value for position, x in enumerate(call.inputs) if x}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -19,8 +20,11 @@ from onnxtool.graph import mend
 from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.types import shape_of
 
 Outputs = dict[str, Any]
+
+_MAX_DOUBLED = 1 << 22  # elements of the inputs
 
 
 class Expected:
@@ -79,6 +83,38 @@ class Expected:
         if len(self.runners) > 1 and all(value in self._values for value in self.graph.outputs):
             name = " and ".join(runner.name for runner in self.runners) + ", node by node"
             return name, {value.name: self._values[value] for value in self.graph.outputs}
+        return None
+
+    @property
+    def all_nan(self) -> list[str]:
+        """The outputs that hold nothing but NaN."""
+        outputs = self.first[1] if self.first else {}
+        return [
+            name for name, y in outputs.items() if isinstance(y, np.ndarray) and y.size and (y != y).all()
+        ]
+
+    @cached_property
+    def doubled(self) -> Expected | None:
+        """The same data repeated along the open axes, or along those of size 1, if the model takes that."""
+        working = next((runner for runner in self.runners if self._answers.get(runner) is not None), None)
+        arrays = {name: x for name, x in self.feeds.items() if isinstance(x, np.ndarray)}
+        tried = [{name: [1] * x.ndim for name, x in arrays.items()}]
+        for longest in (math.inf, 1):
+            repeats = {}
+            for name, x in arrays.items():
+                dims = shape_of(self.graph.main.values[name].declared) or x.shape
+                pairs = zip(dims, x.shape, strict=True)
+                repeats[name] = [1 + (not isinstance(dim, int) and size <= longest) for dim, size in pairs]
+            elements = sum(x.size * math.prod(repeats[name]) for name, x in arrays.items())
+            if repeats in tried or elements > _MAX_DOUBLED:
+                continue
+            tried.append(repeats)
+            feeds = dict(self.feeds) | {
+                name: np.tile(x, repeats[name]) for name, x in arrays.items() if x.ndim
+            }
+            other = Expected(self.graph, feeds, self.runners, self.timeout)
+            if other._answer(working, self.timeout) if working else other.first:
+                return other
         return None
 
     @cached_property

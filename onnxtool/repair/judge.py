@@ -32,6 +32,7 @@ class Verdict:
     gap: Difference | None = None
     reference: str = ""
     runner: str = ""  # what ran the model for `gap`
+    resized: bool = False  # whether the rewrite also holds with the open sizes doubled
 
 
 class Judge:

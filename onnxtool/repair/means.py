@@ -42,6 +42,23 @@ _CASTS = {
 # Ops whose result depends on the width of an integer, or on its being one.
 _WIDTH_MATTERS = ("Quantize", "QLinear", "Integer", "BitCast", "BitShift", "Pack", "Unpack")
 _WHOLE_MATTERS = ("Div", "Mod", "Pow", "ReduceMean")
+_CAN_OVERFLOW = (
+    "Add",
+    "Sub",
+    "Mul",
+    "Neg",
+    "Abs",
+    "MatMul",
+    "Gemm",
+    "Einsum",
+    "CumSum",
+    "CumProd",
+    "ReduceSum",
+    "ReduceProd",
+)
+# The standard's bodies for these overflow or cancel their digits on some inputs, and the rules do not.
+_FRAGILE_BODIES = ("Softplus", "LayerNormalization", "GroupNormalization", "GeGLU")
+_EXACT_BODIES = ("Gelu",)  # whose rules only approximate
 
 
 @dataclass(frozen=True)
@@ -128,7 +145,7 @@ def fold(node: Call, op: Builder) -> Any:
     known = replace(node, inputs=inputs)
     known = replace(known, outputs=evaluate.output_types(known))
     if all(x.is_constant for x in inputs if x) and not node.domain and node.op not in RANDOM_OPS:
-        return evaluate.computed(known) or node.decline("onnx's evaluator cannot compute it")
+        return evaluate.computed(known) or node.decline("onnx's evaluator cannot be relied on to compute it")
     return op.again(known)
 
 
@@ -155,6 +172,8 @@ def _cast_around(source: str, target: str, lossy: bool, node: Call, op: Builder)
         node.warn(f"{node.op} now works with the precision and range of {target}.", lossy=new)
     elif lossy:
         node.warn(f"{source} values that {target} cannot hold will be wrong.", lossy=new)
+    elif "int" in source and "float" in target and node.op in _CAN_OVERFLOW:
+        node.warn(f"A result that {source} cannot hold may no longer wrap around.")
     results = op.emit(
         node.changed([op.cast(x, new) if i in chosen else x for i, x in enumerate(node.inputs)])
     )
@@ -217,6 +236,13 @@ def _registered(rules: Registry, op: str, domain: str, opset: int | None) -> tup
     return own, built_in[::-1]
 
 
+def _by_accuracy(op: str, built_in: list[Move], body: list[Move], usual: list[Move]) -> list[Move]:
+    """The rules and the standard's body in their `usual` order, unless one of them gives better numbers."""
+    if op in _FRAGILE_BODIES:
+        return built_in + body
+    return body + built_in if op in _EXACT_BODIES else usual
+
+
 def moves(
     rules: Registry, node: Node, cause: str, dtypes: Collection[int], *, foldable: bool, opsets: list[int]
 ) -> list[Move]:
@@ -228,7 +254,7 @@ def moves(
     typed = [] if node.bodies else list(casts(node.op, dtypes))
     shifts = [to_opset(node.opset or 0, opset) for opset in opsets]
     body = [_move(definition)] if any(map(_has_body, schemas.versions(node.op, node.domain))) else []
-    rewrites = body + built_in
+    rewrites = _by_accuracy(node.op, built_in, body, body + built_in)
     if cause == "op":  # no other type or opset has been seen to help
         return own + folding + rewrites
     if cause == "dtype":
@@ -237,7 +263,9 @@ def moves(
         return own + shifts + folding + rewrites + typed
     rare = [] if node.bodies else list(casts(node.op, dtypes, from_float32=False))
     apart = [replace(_move(barrier), keeps_op=True)] if cause == "combination" else []
-    return own + folding + built_in + body + apart + rare[:2] + shifts[:1]
+    return (
+        own + folding + _by_accuracy(node.op, built_in, body, built_in + body) + apart + rare[:2] + shifts[:1]
+    )
 
 
 def fallbacks(rules: Registry, node: Call) -> Iterator[Rule]:
@@ -247,6 +275,7 @@ def fallbacks(rules: Registry, node: Call) -> Iterator[Rule]:
     typed = []
     if schemas.schema(node.op, node.domain, node.builder.opsets[""]):  # it is there, with fewer types
         typed = list(casts(node.op, dtypes, from_float32=False))[:2]
-    for move in (*own, *built_in, _move(definition), _move(converted), *typed):
+    body = [_move(definition)]
+    for move in (*own, *_by_accuracy(node.op, built_in, body, built_in + body), _move(converted), *typed):
         assert move.rule
         yield move.rule

@@ -82,6 +82,8 @@ class FixResult(Result):
             side = "its outputs" + f" on {verdict.runner}" * apart
             size = f"off by {percent(verdict.gap.error)}" if verdict.gap.error else "exactly"
             proven.append(f"{side} match the original's on {verdict.reference} for these inputs ({size})")
+        if verdict.resized:
+            proven.append("on a reference they also match with the open sizes doubled")
         if self.predicted and not verdict.findings:
             unproven.append(
                 f"that {self.backend} compiles it or gives these numbers; only its list of ops was asked"

@@ -28,7 +28,8 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.guess import guess_types
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES, dtype_of, is_float, shape_of
-from onnxtool.repair import edit, means, whole
+from onnxtool.repair import edit, evaluate, means, whole
+from onnxtool.repair.declared import believable
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
 from onnxtool.repair.means import Move
@@ -53,11 +54,18 @@ class State:
         self.graph, self.expected, self.floor = graph, expected, floor
 
     @cached_property
+    def _believed(self) -> Graph:
+        return believable(self.graph)
+
+    def _own(self, value: Value) -> Value:
+        return self.graph.index.values[value.id]
+
+    @cached_property
     def types(self) -> dict[Value, TypeProto]:
         """A type for every value. Where inference ends, a run knows better than a guess."""
-        guessed = guess_types(self.graph)
-        types = dict(guessed.types)
-        for value in guessed.ranks | guessed.dtypes:
+        guessed = guess_types(self._believed)
+        types = {self._own(value): type_ for value, type_ in guessed.types.items()}
+        for value in map(self._own, guessed.ranks | guessed.dtypes):
             if isinstance(item := self.value(value), np.ndarray):
                 dtype, guess = onnx_dtype(item.dtype), types.get(value)
                 if (dtype, item.ndim) != (dtype_of(guess), len(shape_of(guess) or ())):
@@ -66,7 +74,14 @@ class State:
 
     @cached_property
     def constants(self) -> dict[Value, TensorProto]:
-        return computed_constants(self.graph, self.graph.types)
+        found = computed_constants(self._believed, self._believed.types)
+        doubted = [
+            v for v in found if v.producer and evaluate.misjudged(v.producer.op, v.producer.opset or 0)
+        ]
+        while doubted:  # nor is what follows from them known
+            if found.pop(value := doubted.pop(), None) is not None:
+                doubted += [result for reader in value.consumers for result in reader.writes]
+        return {self._own(value): tensor for value, tensor in found.items()}
 
     @property
     def facts(self) -> edit.Facts:

@@ -71,7 +71,22 @@ class _Stage:
             verdict.findings = [
                 Problem(stage="read", cause="invalid", message=message, detail=self.complaint)
             ]
+        if verdict.matched and not verdict.findings and any(step.nodes for step in self.history):
+            self._try_other_sizes(verdict)
         return verdict
+
+    def _try_other_sizes(self, verdict: Verdict) -> None:
+        """A rewrite can be right by luck at one size, above all at a batch of 1."""
+        assert self.state.expected and verdict.gap
+        if (doubled := self.state.expected.doubled) is None:
+            return
+        floor = max(self.state.floor, verdict.gap.tolerance)
+        again = self.judge.on_reference(Verdict(), self.state.graph, doubled, floor)
+        verdict.matched = verdict.resized = bool(again.matched)
+        if not again.matched:
+            how = f"its outputs differ from the original's ({again.gap})" if again.gap else "it fails to run"
+            message = f"With the open sizes of the rewritten model doubled, {how}. Fix them with `shapes`."
+            verdict.findings = [Problem(stage="numbers", cause="wrong-result", message=message)]
 
     @cached_property
     def complaint(self) -> str:
@@ -126,6 +141,7 @@ class Repair:
         self._judge = Judge(self.backend, reference, tolerance, timeout)
         self._search = Search(self._judge, built_in.rules if rules is None else rules)
         feeds = make_inputs(graph, inputs, seed=seed)
+        self._made_up = inputs is None
         self._expected = Expected(graph, feeds, references(reference, graph), timeout)
         self._stages = [_Stage(self._judge, State(graph, self._expected), history, model)]
         self._declined: dict[Any, str] = {}
@@ -295,6 +311,8 @@ class Repair:
             message = f"No reference can run the {which}, so there is nothing to compare."
         elif changed := [node for node in expected.random if not _survives(node, stage.model)]:
             message = f"The random node {changed[0].label} was rewritten, and its numbers cannot be compared."
+        elif self._made_up and (blank := expected.all_nan):
+            message = f"Made-up inputs leave only NaN in {blank[0]}, which proves nothing. Pass `inputs`."
         else:
             return []
         return [Problem(stage="numbers", cause="unknown", message=message, detail=said)]

@@ -171,6 +171,9 @@ class Steps(w.VBox):
         self._change("Testing", accept)
 
     def undo(self) -> None:
+        if not self._walk.lines:
+            raise InputError("There is nothing to undo.")
+
         def take_back(walk: _Walk) -> None:
             walk.opened().undo()
             walk.lines.pop()

@@ -24,6 +24,13 @@ def ops(result):
     return list(result.model.nodes["op"])
 
 
+def assert_same(result, model, inputs):
+    got, wanted = (
+        run_reference(ot.load(m).graph, inputs, "onnxruntime").outputs for m in (result.model, model)
+    )
+    np.testing.assert_allclose(got["y"], wanted["y"], rtol=1e-4, atol=1e-5)
+
+
 @pytest.fixture
 def table(tmp_path):
     def make(*names):
@@ -219,6 +226,63 @@ def test_what_a_backend_needs_as_a_constant_is_folded(table):
     text = "g (float[3] x) => (float[3] y) <float[3] w = {1, 2, 3}> { e = Erf(w)\n y = Mul(x, e) }"
     result = ot.fix(parse(text), table("Mul"))
     assert result.ok and ops(result) == ["Mul"] and len(result.model.weights) == 1
+
+
+@pytest.mark.parametrize("node", ["Softmax <axis = 1> (w)", "BatchNormalization(w, a, a, a, a)"])
+def test_what_the_evaluator_gets_wrong_is_not_folded_by_it(node, table):
+    text = f"""g (float[1,2,2] x) => (float[1,2,2] y)
+        <float[1,2,2] w = {{1, 2, 3, 4}}, float[2] a = {{1, 2}}> {{
+        s = {node}\n e = Erf(s)\n y = Mul(x, e) }}"""
+    model = parse(text, opset=11)
+    result = ot.fix(model, table("Mul"))
+    assert result.ok and ops(result) == ["Mul"]
+    assert_same(result, model, {"x": np.ones((1, 2, 2), np.float32)})
+
+
+@pytest.mark.parametrize("batch", ["n", "?"])
+def test_a_batch_size_left_over_from_export_is_not_built_in(batch, table):
+    text = f"""g (float[{batch},6] x) => (float[1,6] y) <int64[1] a = {{0}}, float[1,6] r> {{
+        r = Relu(x)\n y = ReduceMean(r, a) }}"""
+    result = ot.fix(parse(text), table("Relu", "ReduceSum", "Div", "Shape", "Gather", "Cast", "Mul"))
+    assert result.ok and "open sizes doubled" in result.notes[0]
+    assert_same(result, parse(text), {"x": np.arange(18, dtype=np.float32).reshape(3, 6)})
+
+
+def test_a_rewrite_that_holds_only_for_a_batch_of_one_is_not_claimed(table):
+    rules = ot.Registry("mine", several=True)
+    rules.register("ReduceSum")(lambda node, op: op.Abs(node.inputs[0]))
+    text = "g (float[n,6] x) => (float[1,6] y) <int64[1] a = {0}> { p = Abs(x)\n y = ReduceSum(p, a) }"
+    result = ot.fix(parse(text), table("Abs"), rules=rules)
+    assert not result.ok and "doubled" in result.findings[0].message
+    assert ot.fix(parse(text), table("Abs"), rules=rules, shapes={"n": 1}).ok
+
+
+def test_an_output_of_nothing_but_nan_is_no_proof(table):
+    text = "g (float[4] x) => (float[4] y) { a = Abs(x)\n b = Neg(a)\n y = Log(b) }"
+    result = ot.fix(parse(text), table("Abs", "Mul", "Log"))
+    assert not result.ok and "only NaN in y" in result.findings[0].message
+
+
+@pytest.mark.parametrize("node", ["Softplus(x)", "LayerNormalization(x, g)"])
+def test_a_rewrite_holds_far_from_the_inputs_of_the_proof(node, table):
+    model = parse(f"g (float[3] x) => (float[3] y) <float[3] g = {{1, 2, 3}}> {{ y = {node} }}")
+    listed = "Add Sub Mul Div Neg Abs Relu Exp Log Sqrt ReduceMean Flatten Reshape"
+    result = ot.fix(model, table(*listed.split()))
+    assert result.ok
+    assert_same(result, model, {"x": np.array([4095, 4096, 4097], np.float32)})
+
+
+def test_gelu_is_written_exactly_in_an_opset_that_lacks_it(table):
+    model = parse("g (float[8] x) => (float[8] y) { y = com.microsoft.Gelu(x) }", opset=14, com_microsoft=1)
+    result = ot.fix(model, table("Add", "Sum", "Mul", "Div", "Pow", "Erf", "Tanh"))
+    assert result.ok and "Erf" in ops(result) and not result.steps["lossy"].any()
+
+
+def test_a_mean_of_float16_does_not_overflow_as_a_sum(table):
+    model = parse("g (float16[900] x) => (float16[1] y) { y = ReduceMean(x) }")
+    result = ot.fix(model, table("ReduceSum", "Div", "Cast"))
+    assert result.ok
+    assert_same(result, model, {"x": np.full(900, 128, np.float16)})
 
 
 def test_nodes_that_only_pass_a_value_on_are_removed(table):

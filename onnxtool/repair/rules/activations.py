@@ -1,11 +1,12 @@
 """Activations. Those that the standard defines by a body are tried that way first."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from onnxtool.repair.builder import Builder
-from onnxtool.repair.rules.base import along, count_to, floats_only, rules
+from onnxtool.repair.rules.base import along, count_to, floats_only, rules, widened
 from onnxtool.repair.tensor import Call, Tensor
 
 
@@ -117,3 +118,13 @@ def gelu_by_tanh(node: Call, op: Builder) -> Tensor:
         node.decline("it is that approximation already")
     node.warn("Gelu is off by up to 5e-4.", lossy=np.float16)
     return op.Gelu(node.inputs[0], approximate="tanh")
+
+
+@rules.register("GeGLU")
+def gate_by_exp(node: Call, op: Builder) -> Tensor:
+    """Write (1 + Tanh(u)) / 2 as 1 / (1 + Exp(−2u)), which keeps its digits for a negative gate."""
+    if node["approximate"] != "tanh":
+        node.decline("it is not the approximation with Tanh")
+    a, b = (widened(op, x) for x in node.inputs)
+    exponent = a * (a * a * 0.044715 + 1) * -math.sqrt(8 / math.pi)
+    return op.cast(a / (op.Exp(exponent) + 1) * b, node.inputs[0].dtype)

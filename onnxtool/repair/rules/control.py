@@ -103,7 +103,8 @@ def unroll_loop(node: Call, op: Builder) -> list[Tensor]:
             for value, formal in zip((number.value, np.array(True)), body.input, strict=False)
         ]
         going, *results = op.inline(body, *start, *states)
-        if condition and not (going.is_constant and going.value.all()):
+        # Without a condition the standard ignores the body's, but ONNX Runtime obeys it.
+        if not (going.is_constant and going.value.all()):
             node.decline("it may stop early")
         return results
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from onnxtool.repair.builder import Builder
-from onnxtool.repair.rules.base import count_to, cut, filled, flipped, floats_only, moved, rules
+from onnxtool.repair.rules.base import count_to, cut, filled, flipped, floats_only, moved, rules, widened
 from onnxtool.repair.tensor import Call, Tensor
 
 REDUCTIONS = [f"Reduce{name}" for name in "Sum Mean Max Min Prod L1 L2 LogSum LogSumExp SumSquare".split()]  # noqa: SIM905
@@ -51,13 +51,13 @@ def known_rank(node: Call, op: Builder) -> Tensor:
 def mean_and_sum(node: Call, op: Builder) -> Tensor:
     """A mean is a sum over the number of terms."""
     floats_only(node)
-    x = node.inputs[0]
+    x = widened(op, node.inputs[0])  # a sum, or even the count, soon overflows in float16
     terms = op.cast(
         functools.reduce(op.Mul, [op.size(x, axis) for axis in _axes(node)], op.constant(1)), x.dtype
     )
     if node.op == "ReduceMean":
-        return _reduced(node, op, "ReduceSum", x) / terms
-    return _reduced(node, op, "ReduceMean", x) * terms
+        return op.cast(_reduced(node, op, "ReduceSum", x) / terms, node.inputs[0].dtype)
+    return op.cast(_reduced(node, op, "ReduceMean", x) * terms, node.inputs[0].dtype)
 
 
 @rules.register("ReduceMin", "ReduceMax")
