@@ -1,14 +1,17 @@
-"""`fix` on the node-suite cases that a backend refuses, against onnx's converter and inliner alone.
+"""`fix` on the node-suite cases that a backend refuses.
 
-python -m tests.benchmarks.fix_suite [BACKEND…]
+python -m tests.benchmarks.fix_suite [BACKEND…] [--baseline] [--limit SECONDS] [--only REGEX]
 
 The suite's expected outputs are the judge. "Strictly" is by its own rtol and atol (1e-3 and 1e-7 for most),
 which a backend's last digit can miss near zero. A claim is false if it misses them by more than rounding:
-four steps of the type at the size of the largest expected value.
+four steps of the type at the size of the largest expected value. A case that takes longer than the limit
+counts as not fixed. `--baseline` also tries onnx's converter and inliner alone.
 """
 
+import argparse
 import contextlib
-import sys
+import re
+import time
 from collections import Counter
 
 import numpy as np
@@ -18,8 +21,11 @@ import onnx.inliner
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress, worker
+from onnxtool.core.errors import Cancelled
 from tests.repair.suite import data, is_ordinary
-from tests.support import node_suite
+from tests.support import node_suite, parse
+
+FIXED = ("strictly", "within rounding")
 
 
 def grade(backend, model, case):
@@ -51,28 +57,59 @@ def by_onnx_alone(model):
     return forms[1:]
 
 
-def main(backend, cases):
-    backend, tally = resolve(backend), Counter()
+def attempt(backend, case, limit):
+    end = time.monotonic() + limit
+
+    def watch():
+        if time.monotonic() > end:
+            raise Cancelled
+
+    try:
+        with progress.watching(progress.Watcher(on_wait=watch)):
+            result = ot.fix(case.model, backend, inputs=data(case)[0])
+    except Cancelled:
+        return "out of time"
+    except ot.OnnxToolError as error:
+        return f"not fixed ({error})"
+    return grade(backend, result.model, case) if result.ok else "not fixed"
+
+
+def warm_up(backend):
+    """Starting the workers, also after a crash, is no part of a case's time."""
+    ot.fix(parse("g (double[2] x) => (double[2] y) { y = Erf(x) }"), backend)
+
+
+def main(backend, cases, limit, baseline):
+    backend, tally, mark = resolve(backend), Counter(), None
     for name, case in cases.items():
         if not is_ordinary(case) or backend.attempt(ot.load(case.model).graph, timeout=60).ok:
             continue
-        tally["refused"] += 1
-        result = ot.fix(case.model, backend, inputs=data(case)[0])
-        mark = grade(backend, result.model, case) if result.ok else "not fixed"
-        tally[mark] += 1
+        if mark not in FIXED:
+            warm_up(backend)
+        mark = attempt(backend, case, limit)
+        tally.update(["refused", mark])
         if mark != "strictly":
             print(f"{name}: {mark}", flush=True)
-        forms = worker.call(by_onnx_alone, case.model, lane="shapes").value or ()
-        tally["onnx"] += any(grade(backend, form, case) != "wrong" for form in forms)
-    fixed, refused = tally["strictly"] + tally["within rounding"], tally["refused"]
+        if baseline:
+            forms = worker.call(by_onnx_alone, case.model, lane="shapes").value or ()
+            tally["onnx"] += any(grade(backend, form, case) in FIXED for form in forms)
+    fixed, refused = sum(tally[mark] for mark in FIXED), tally["refused"]
     print(
-        f"{backend.name}: {fixed} of {refused} fixed ({fixed / refused:.1%}), {tally['strictly']} strictly; "
-        f"{tally['wrong']} false claims; onnx alone {tally['onnx'] / refused:.1%}; "
-        f"ratio {fixed / max(tally['onnx'], 1):.2f}"
+        f"{backend.name}: {fixed} of {refused} fixed ({fixed / max(refused, 1):.1%}), "
+        f"{tally['strictly']} strictly; {tally['wrong']} false claims; {tally['out of time']} out of time"
     )
+    if baseline:
+        print(f"onnx alone {tally['onnx'] / max(refused, 1):.1%}; ratio {fixed / max(tally['onnx'], 1):.2f}")
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("backends", nargs="*", default=["onnxruntime", "openvino"])
+    parser.add_argument("--baseline", action="store_true")
+    parser.add_argument("--limit", type=float, default=5)
+    parser.add_argument("--only", default="")
+    args = parser.parse_args()
+    chosen = {name: case for name, case in node_suite().items() if re.search(args.only, name)}
     with progress.watching(progress.Watcher()):
-        for name in sys.argv[1:] or ["onnxruntime", "openvino"]:
-            main(name, node_suite())
+        for name in args.backends:
+            main(name, chosen, args.limit, args.baseline)
