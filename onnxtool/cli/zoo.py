@@ -78,6 +78,7 @@ def _sweep(args: argparse.Namespace) -> int:
 def _tell(rows: list[Row]) -> None:
     for row in rows:
         verdict = row.verdict
-        title = f"{' '.join([row.entry.name, *row.flags])}: {verdict.status} ({verdict.seconds:.1f} s)"
+        how = "predicted" if verdict.evidence == "table" else f"{verdict.seconds:.1f} s"
+        title = f"{' '.join([row.entry.name, *row.flags])}: {verdict.status} ({how})"
         lines = [title, *(f"  {line}" for line in (verdict.detail or verdict.error).splitlines())]
         print(*map(printable, lines), sep="\n", file=sys.stderr)

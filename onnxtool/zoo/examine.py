@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,8 +15,6 @@ from onnxtool.core import cleanup, progress
 from onnxtool.core.errors import Cancelled, ModelError, OnnxToolError, OutputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.check import check_with
-from onnxtool.diagnose.trials import Trials
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -121,6 +119,10 @@ def predicting(job: Job, model: Model, backend: Backend) -> Verdict:
 
 def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
     """The usual trial: compile the model, and if that fails, search for the nodes at fault."""
+    # Imported here: a sweep that finds everything stored has no use for the search.
+    from onnxtool.diagnose.check import check_with
+    from onnxtool.diagnose.trials import Trials
+
     if (predicted := predicting(job, model, backend)).ok is not None:
         return predicted
     graph, timeout, memory = model.graph, job.options.timeout, job.options.memory
@@ -132,7 +134,10 @@ def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
     verdict = verdict_of(trials.attempt(graph), backend)
     if verdict.status in ("refused", "crash"):
         with contextlib.suppress(_OutOfTime), _within(timeout):
-            return _blame(verdict, graph, check_with(model, graph, trials).findings)
+            found = check_with(model, graph, trials)
+            return _blame(
+                verdict, graph, found.findings, {node for group in found.together for node in group}
+            )
     return verdict
 
 
@@ -144,11 +149,15 @@ def verdict_of(outcome: Outcome, backend: Backend) -> Verdict:
     return Verdict(status, "compile", error, outcome.text, diagnosed=False)
 
 
-def _blame(verdict: Verdict, graph: Graph, problems: Iterable[Problem]) -> Verdict:
+def _blame(
+    verdict: Verdict, graph: Graph, problems: Iterable[Problem], together: Container[int] = ()
+) -> Verdict:
     unsupported, other = set(), set()
     for problem in problems:
         node = None if problem.node is None else graph.nodes[problem.node]
-        if node is None or node.function or problem.cause in _NOT_THE_OPS_FAULT:
+        if problem.node in together:  # whatever the cause, as when a fusion crashes
+            other |= {"combination", problem.cause}
+        elif node is None or node.function or problem.cause in _NOT_THE_OPS_FAULT:
             other.add(problem.cause)
         else:
             unsupported.add((op_name(graph, node), problem.cause))

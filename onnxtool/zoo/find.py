@@ -7,8 +7,8 @@ import fnmatch
 import glob
 import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,13 +32,18 @@ def find(source: Any, *, exclude: Path | None = None) -> list[Entry]:
             entries += hub.find(item.strip())
         elif isinstance(item, str) and re.match("https?://", item):
             entries.append(Url(re.sub(r"^\w+://([^/]*@)?|[?#].*", "", item), item))
+        elif isinstance(item, str) and not item.strip():  # an unset variable, which must not mean "here"
+            raise InputError(
+                'The source is empty. Name a folder, such as ".", a pattern or an hf:// address.'
+            )
         elif isinstance(item, str | os.PathLike):
             root, paths = _files(os.path.abspath(os.path.expanduser(item)), exclude, must_exist=not several)
             roots.append(root)
             entries += (File("", path) for path in paths)
         else:
             model = load(item)
-            entries.append(File(model.name, str(model.save(cleanup.new_folder() / "model.onnx"))))
+            name = "model.xml" if model.graph.format == "openvino" else "model.onnx"
+            entries.append(File(model.name, str(model.save(cleanup.new_folder() / name))))
     if not entries:
         where = "the list" if several else source
         raise InputError(f"There is no model in {where}. A sweep looks for .onnx files and OpenVINO IR.")
@@ -79,7 +84,7 @@ def _files(path: str, exclude: Path | None, *, must_exist: bool) -> tuple[str, l
 
 
 def _matching(root: str, pattern: str, exclude: Path | None) -> list[str]:
-    matches = [os.path.join(root, match) for match in glob.glob(pattern, root_dir=root, recursive=True)]
+    matches = set(_glob(root, Path(pattern).parts))
     models = {match for match in matches if not os.path.isdir(match) and _is_model(match)}
     if "**" not in pattern:
         models.update(file for match in filter(os.path.isdir, matches) for file in _walk(match, exclude))
@@ -88,20 +93,41 @@ def _matching(root: str, pattern: str, exclude: Path | None) -> list[str]:
     return sorted(models or filter(os.path.isfile, matches))  # `*.pb` means what it says
 
 
-def _walk(top: str, exclude: Path | None) -> Iterator[str]:
+def _glob(root: str, pieces: tuple[str, ...]) -> Iterator[str]:
+    """As `glob` does it, except that `**` does not go round a loop of links."""
+    if not pieces:
+        yield root
+    elif pieces[0] == "**":
+        for folder, _ in _folders(root):
+            yield from _glob(folder, pieces[1:] or ("*",))
+    else:
+        for name in glob.glob(pieces[0], root_dir=root):
+            yield from _glob(os.path.join(root, name), pieces[1:])
+
+
+def _folders(
+    top: str, exclude: Path | None = None, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[tuple[str, list[str]]]:
+    """Each folder once, with its files. Links come last, so that a folder goes by its own name."""
     seen = {os.path.realpath(exclude)} - {os.path.realpath(top)} if exclude else set()
+    starts = deque([top])
+    while starts:
+        for folder, folders, names in os.walk(starts.popleft(), onerror=on_error):
+            progress.report(f"Looking in {folder}")
+            if (real := os.path.realpath(folder)) in seen:
+                folders.clear()
+                continue
+            seen.add(real)
+            # Hidden files are git's, Jupyter's checkpoints and macOS's resource forks.
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            starts.extend(filter(os.path.islink, (os.path.join(folder, name) for name in folders)))
+            yield folder, [name for name in names if not name.startswith(".")]
+
+
+def _walk(top: str, exclude: Path | None) -> Iterator[str]:
     unlisted: list[OSError] = []
-    for folder, folders, names in os.walk(top, followlinks=True, onerror=unlisted.append):
-        progress.report(f"Looking in {folder}")
-        if (real := os.path.realpath(folder)) in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        # Hidden files are git's, Jupyter's checkpoints and macOS's resource forks. Links are entered last.
-        visible = (name for name in folders if not name.startswith("."))
-        folders[:] = sorted(visible, key=lambda name: (os.path.islink(os.path.join(folder, name)), name))
-        paths = (os.path.join(folder, name) for name in names if not name.startswith("."))
-        yield from filter(_is_model, paths)
+    for folder, names in _folders(top, exclude, unlisted.append):
+        yield from filter(_is_model, (os.path.join(folder, name) for name in names))
     yield from (error.filename for error in unlisted)  # a row each, so that they are not missed unseen
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from onnxtool.core.display import count
 from onnxtool.zoo.records import Row
 from onnxtool.zoo.reports import Section
-from onnxtool.zoo.tally import Table
+from onnxtool.zoo.tally import Table, predicted
 
 _OP_WORDS = {"unsupported": "not supported", "partial": "partly supported"}
 _MODEL_WORDS = {"ok": "succeeded", "untried": "not tried"}
@@ -21,7 +21,7 @@ def sections(
 ) -> Iterator[Section]:
     backends = [total["backend"] for total in totals]
     if totals:
-        yield Section.of("Totals", totals, list(map(_sentence, totals)))
+        yield Section.of("Totals", totals, [_sentence(total, rows) for total in totals])
     for name in backends:
         if steps := [list(step.values())[1:] for step in plan if step["backend"] == name]:
             columns = [
@@ -47,11 +47,21 @@ def sections(
         yield Section("Deprecated models, which were skipped", ["ONNX model"], ([name] for name in skipped))
 
 
-def _sentence(total: dict[str, Any]) -> str:
-    return (
-        "Of {size}, {backend} supports the ops of {supported:,}: "
-        "{compiled:,} of these compile, and {supported_yet_failing:,} fail all the same."
-    ).format(size=count(total["models"], "model"), **total)
+def _sentence(total: dict[str, Any], rows: Sequence[Row]) -> str:
+    own = [row for row in rows if row.backend == total["backend"]]
+    if all(row.verdict.stage == "read" for row in own):
+        form = "No model was tried on {backend}."
+    elif predicted(own):
+        form = (
+            "Of {size}, {backend} is predicted to support the ops of {supported:,}, "
+            "and to compile {compiled:,}."
+        )
+    else:
+        form = (
+            "Of {size}, {backend} supports the ops of {supported:,}: "
+            "{compiled:,} of these compile, and {supported_yet_failing:,} fail all the same."
+        )
+    return form.format(size=count(total["models"], "model"), **total)
 
 
 def _model(rows: list[Row]) -> list[Any]:

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import base64
 import csv
+import functools
 import hashlib
 import html
 import io
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,7 @@ class Document:
     head: dict[str, Any]
     tables: Mapping[str, Callable[[], Records]]
     sections: Callable[[], Iterable[Section]]
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # of the tables that can be empty
 
 
 def check_suffix(path: files.PathLike) -> None:
@@ -58,9 +61,7 @@ def save(path: files.PathLike, document: Document) -> Path:
 def save_all(document: Document, folder: Path, stem: str, prefix: str) -> list[Path]:
     """`stem` as Markdown, HTML and JSON, and a CSV file for each table, named after it behind `prefix`."""
     texts = {stem + suffix: form(document) for suffix, form in _FORMS.items() if suffix != ".csv"}
-    return _write(
-        folder, texts | {f"{prefix}{name}.csv": _csv(table()) for name, table in document.tables.items()}
-    )
+    return _write(folder, texts | {f"{prefix}{name}.csv": _csv(document, name) for name in document.tables})
 
 
 def _write(folder: Path, texts: Mapping[str, Iterable[str]]) -> list[Path]:
@@ -85,19 +86,27 @@ def _json(document: Document) -> Iterator[str]:
 
 
 def _text(cell: Any) -> str:
-    return printable(", ".join(cell) if isinstance(cell, list) else "" if cell is None else str(cell))
+    return ", ".join(cell) if isinstance(cell, list) else "" if cell is None else str(cell)
+
+
+_remembering = functools.lru_cache(1024)  # most cells repeat, and escaping is most of the work
 
 
 # A spreadsheet also starts a cell after a semicolon, where that is the locale's separator.
 _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
-def _csv(records: Records) -> Iterator[str]:
-    line = io.StringIO()
+@_remembering
+def _csv_text(text: str) -> str:
+    return _FORMULA.sub(r"\1'", printable(text))
+
+
+def _csv(document: Document, name: str) -> Iterator[str]:
+    table, line = document.tables[name], io.StringIO()
     writer = csv.writer(line)
-    for index, record in enumerate(records):
-        for cells in (record.values(),) if index else (record.keys(), record.values()):
-            writer.writerow(_FORMULA.sub(r"\1'", _text(cell)) for cell in cells)
+    header = document.columns.get(name) or next(iter(table()))
+    for cells in itertools.chain([header], (record.values() for record in table())):
+        writer.writerow(_csv_text(_text(cell)) for cell in cells)
         yield line.getvalue()
         line.seek(0)
         line.truncate()
@@ -108,13 +117,14 @@ _MARKUP = re.compile(r"[\\`*\[\]~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;"})
 
 
-def _markdown_text(cell: Any) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _text(cell)).translate(_ENTITIES)
+@_remembering
+def _markdown_text(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES)
 
 
 def markdown(document: Document) -> Iterator[str]:
     def line(cells: Iterable[Any]) -> str:
-        return f"| {' | '.join(map(_markdown_text, cells))} |\n"
+        return f"| {' | '.join(_markdown_text(_text(cell)) for cell in cells)} |\n"
 
     yield f"# {_markdown_text(document.head['headline'])}\n"
     yield from (f"\n{_markdown_text(note)}\n" for note in document.head["notes"])
@@ -127,7 +137,7 @@ def markdown(document: Document) -> Iterator[str]:
 
 def _html(document: Document) -> Iterator[str]:
     def tags(tag: str, cells: Iterable[Any]) -> str:
-        return "".join(f"<{tag}>{html.escape(_text(cell))}</{tag}>" for cell in cells)
+        return "".join(f"<{tag}>{html.escape(printable(_text(cell)))}</{tag}>" for cell in cells)
 
     style, script = bundle("report.css"), bundle("report.js")
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
@@ -151,5 +161,5 @@ _FORMS: dict[str, Callable[[Document], Iterator[str]]] = {
     ".md": markdown,
     ".html": _html,
     ".json": _json,
-    ".csv": lambda document: _csv(next(iter(document.tables.values()))()),
+    ".csv": lambda document: _csv(document, next(iter(document.tables))),
 }

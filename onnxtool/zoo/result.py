@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import pkgutil
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
@@ -73,6 +74,12 @@ class SweepResult(Reported):
         self.skipped = list(skipped)
         self.reused = reused
         self.downloads = downloads
+        self._columns = {
+            "models": COLUMNS,
+            "ops": ["op", "models", *backends],
+            "totals": ["backend", "version", *tally.TOTALS],
+            "priorities": ["backend", "step", "op", "unblocks", "compiled_after", "blocks", "causes"],
+        }
         self._ops = tally.ops(rows, backends)
         self._totals = tally.totals(rows, backends)
         self._priorities = tally.priorities(rows, backends)
@@ -85,7 +92,7 @@ class SweepResult(Reported):
             yield f"Only the structure was read, so nothing was tried on {', '.join(untried)}."
         if self.reused:
             yield f"Took {count(self.reused, 'result')} from an earlier sweep."
-        if self.downloads and self.downloads.is_dir():
+        if self.downloads and glob.glob("*", root_dir=self.downloads):
             yield f"The downloads are kept in {self.downloads}."
 
     @cached_property
@@ -97,19 +104,17 @@ class SweepResult(Reported):
     @cached_property
     def ops(self) -> pd.DataFrame:
         """A row per op: how many models use it, most first, and its status on each backend."""
-        return frame(self._ops, ["op", "models", *self.backends])
+        return frame(self._ops, self._columns["ops"])
 
     @cached_property
     def totals(self) -> pd.DataFrame:
         """A row per backend."""
-        return frame(self._totals, ["backend", "version", *tally.TOTALS])
+        return frame(self._totals, self._columns["totals"])
 
     @cached_property
     def priorities(self) -> pd.DataFrame:
         """For each backend, the order in which to implement missing ops so as to unblock the most models."""
-        return frame(
-            self._priorities, ["backend", "step", "op", "unblocks", "compiled_after", "blocks", "causes"]
-        )
+        return frame(self._priorities, self._columns["priorities"])
 
     def load(self, model: str) -> Model:
         """Open one of the models by its name, fetching it if need be."""
@@ -129,7 +134,7 @@ class SweepResult(Reported):
         sections = partial(
             layout.sections, self.rows, self._ops, self._totals, self._priorities, self.skipped
         )
-        return reports.Document(self._head() | {"skipped": self.skipped}, tables, sections)
+        return reports.Document(self._head() | {"skipped": self.skipped}, tables, sections, self._columns)
 
     def _tables(self) -> list[pd.DataFrame]:
         failed = [row for row in self.rows if row.verdict.ok is False]

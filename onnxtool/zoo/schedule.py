@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -42,9 +43,10 @@ def following(listener: Callable[[list[Row]], None]) -> Iterator[None]:
 
 
 def targets(backends: Any) -> list[Target]:
-    given = list(backends) if isinstance(backends, list | tuple | set) else [backends]
+    given = list(backends) if isinstance(backends, Iterable) and not isinstance(backends, str) else [backends]
     resolved = [resolve(item) for position, item in enumerate(given) if item not in given[:position]]
-    names = distinct(backend.name for backend in resolved)
+    # A name heads a column of `ops` beside these two, and an op table is named after its file.
+    _, _, *names = distinct(["op", "models", *(backend.name for backend in resolved)])
     return [Target(name, b.version(), b.identity(), b) for name, b in zip(names, resolved, strict=True)]
 
 
@@ -92,7 +94,8 @@ class Run:
         self._skipped: dict[int, str] = {}
         self._pending: dict[Future[Answer], _Task] = {}
         self._arrived: queue.SimpleQueue[Future[Answer]] = queue.SimpleQueue()
-        self.reused = 0  # rows that came from the store
+        self._met: set[str | None] = set()  # the digests that this pass has stored something for
+        self.reused = 0  # rows that an earlier pass stored
 
     @property
     def rows(self) -> list[Row]:
@@ -137,7 +140,8 @@ class Run:
             for name, key in self._keys(task, facts).items():
                 if verdict := self._store.verdict(key):
                     task.known[name] = verdict
-            self.reused += len(task.known) if task.targets else 1
+            if task.digest not in self._met:
+                self.reused += len(task.known) if task.targets else 1
             keep = self._options.keep
             if task.todo or (keep and entry.is_remote() and not (keep / entry.name).exists()):
                 return task
@@ -181,6 +185,7 @@ class Run:
         # A file that changed meanwhile must not lend its verdict to what it was before.
         if task.digest and task.digest == self._digest(task.entry):
             self._store.add(task.digest, facts)
+            self._met.add(task.digest)
             for name, key in self._keys(task, facts).items():
                 if name in new and new[name].status not in PASSING:
                     self._store.add(key, new[name])
@@ -201,7 +206,7 @@ class Run:
 @contextlib.contextmanager
 def _submitting(executor: Any, jobs: int | None) -> Iterator[tuple[Callable[[Job], Future[Answer]], int]]:
     """How to start a job, and how many to have under way."""
-    if jobs is not None and (not isinstance(jobs, int) or jobs < 1):
+    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
         raise InputError(f"`jobs` is how many models to try at once, 1 or more, not {jobs!r}.")
     if executor is not None:
         if hasattr(executor, "get_executor"):  # a Dask client

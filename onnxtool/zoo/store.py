@@ -6,14 +6,16 @@ import contextlib
 import hashlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from onnxtool.core.errors import InputError, OutputError
 from onnxtool.zoo.entry import Entry
 from onnxtool.zoo.records import Facts, Verdict
+
+T = TypeVar("T")
 
 FILE = "results.sqlite"
 VERSION = 1
@@ -40,6 +42,7 @@ def opened(folder: Path | None) -> Iterator[Store]:
                     f"{path} has format {version}, and this onnxtool reads up to {VERSION}. "
                     "Upgrade onnxtool, or choose another folder."
                 )
+            database.text_factory = bytes
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
             for table in _TABLES:
@@ -66,25 +69,29 @@ class Store:
         if (stamp := entry.stamp(part)) is None:
             return entry.digest(part)
         place = key(entry.address, part)
-        if (known := self._get("digests", place)) and known["stamp"] == stamp:
-            return known["digest"]
+        known: dict[str, str] | None = self._get("digests", place, dict)
+        if known and known.get("stamp") == stamp:
+            return known.get("digest")
         if digest := entry.digest(part):
             self._put("digests", place, {"stamp": stamp, "digest": digest})
         return digest
 
     def facts(self, digest: str) -> Facts | None:
-        return (value := self._get("facts", digest)) and Facts(**value)
+        return self._get("facts", digest, Facts)
 
     def verdict(self, key: str) -> Verdict | None:
-        return (value := self._get("verdicts", key)) and Verdict(**value)
+        return self._get("verdicts", key, Verdict)
 
     def add(self, key: str, record: Facts | Verdict) -> None:
         value = {field.name: getattr(record, field.name) for field in fields(record)}
         self._put("facts" if isinstance(record, Facts) else "verdicts", key, value)
 
-    def _get(self, table: str, key: str) -> Any:
+    def _get(self, table: str, key: str, make: Callable[..., T]) -> T | None:
         found = self._database.execute(f"SELECT value FROM {table} WHERE key = ?", (key,)).fetchone()
-        return found and json.loads(found[0])
+        try:
+            return found and make(**json.loads(found[0]))
+        except (ValueError, TypeError):  # SQLite does not notice damage inside a value. It is made anew.
+            return None
 
     def _put(self, table: str, key: str, value: dict[str, Any]) -> None:
         self._database.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", (key, json.dumps(value)))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from onnxtool.core import progress
-from onnxtool.core.errors import InputError
+from onnxtool.core import files, progress
+from onnxtool.core.errors import InputError, OutputError
 from onnxtool.core.files import PathLike
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.zoo import schedule
@@ -16,6 +17,8 @@ from onnxtool.zoo.examine import Options, compiling, predicting
 from onnxtool.zoo.find import choose, find
 from onnxtool.zoo.flags import assign
 from onnxtool.zoo.result import SweepResult
+
+_MARK = ".onnxtool"  # in a folder of downloads that a sweep has made
 
 
 def sweep(
@@ -51,7 +54,7 @@ def sweep(
     - `jobs`, `executor`: how many models to try at once, and the `concurrent.futures` executor or Dask
       client to do it in place of local processes.
     """
-    if first is not None and (not isinstance(first, int) or first < 1):
+    if first is not None and (not isinstance(first, Integral) or first < 1):
         raise InputError(f"`first` is how many models to sweep, 1 or more, not {first!r}.")
     folder = None if out is None else Path(out).expanduser().absolute()
     downloads = (folder or _cache()) / "downloads"
@@ -66,9 +69,17 @@ def sweep(
             skip_deprecated=skip_deprecated,
             keep=downloads if keep else None,
         )
-        entries = find(source, exclude=downloads)
+        # A folder of the user's may have that name, when `out` lies among the models.
+        ours = folder is None or (downloads / _MARK).exists() or not any(downloads.glob("*"))
+        if keep and not ours:
+            raise OutputError(
+                f"{downloads} holds other files, which downloads could replace. Choose another `out`."
+            )
+        entries = find(source, exclude=downloads if ours else None)
         flagged = assign(flags, entries, targets)
         entries = entries if model is None else choose(entries, os.fspath(model))
+        if keep and folder:
+            files.write(downloads / _MARK, "")
         run = schedule.Run(entries, lambda e: flagged.get(e.name, targets), options, first=first, fresh=fresh)
         run.complete(folder, executor=executor, jobs=jobs)
         result = SweepResult(
@@ -88,9 +99,9 @@ def _cache() -> Path:
 
 
 def seconds(timeout: Any) -> float | None:
-    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+    if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
         raise InputError(f"`timeout` is a number of seconds above 0, or None, not {timeout!r}.")
-    return timeout and float(timeout)
+    return None if timeout is None else float(timeout)
 
 
 def _bytes(memory: Any) -> int | None:
