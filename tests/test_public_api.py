@@ -4,12 +4,15 @@ import argparse
 import importlib
 import inspect
 import pkgutil
+import re
 
 import onnxtool as ot
 from onnxtool import cli
 from tests.support import DATA
 
 PINNED = DATA / "public_api.txt"
+MANUAL = "\n".join(page.read_text() for page in (DATA.parents[1] / "docs").glob("*.md"))
+DOCUMENTED = set(re.findall(r"(?:`|(?<=[\w)])\.|def )(\w+)", MANUAL))  # a class's other members may change
 PANELS = ["explorer:Explorer", "graph_view:GraphView", "table:Table", "log:Log"]
 
 
@@ -27,7 +30,7 @@ def describe(name, item):
     elif inspect.isclass(item):
         yield name + signature(item.__init__)
         for member, value in vars(item).items():
-            if not member.startswith("_"):
+            if member in DOCUMENTED and not member.startswith("_"):
                 yield f"{name}.{member}" + (signature(value) if inspect.isfunction(value) else "")
     else:
         yield name + (signature(item) if inspect.isfunction(item) else "")

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from onnxtool.core import cleanup
-from onnxtool.core.errors import OutputError
+from onnxtool.core.errors import Cancelled, OutputError
 
 PathLike = str | os.PathLike[str]
 
@@ -25,7 +25,12 @@ def staged(folder: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         stage = Path(tempfile.mkdtemp(prefix=".onnxtool-", dir=folder))
         cleanup.guard(stage)
-        yield stage
+        try:
+            yield stage
+        except Exception as error:
+            if not isinstance(error, Cancelled):
+                _need_room(stage)
+            raise
         moves = {file: folder / file.relative_to(stage) for file in stage.rglob("*") if file.is_file()}
         kept = [path for path in protect if path.exists()]
         for target in moves.values():
@@ -44,6 +49,12 @@ def staged(folder: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]:
         if stage:
             shutil.rmtree(stage, ignore_errors=True)
             cleanup.release(stage)
+
+
+def _need_room(stage: Path) -> None:
+    """Raise `OSError` if the disk is full. Native writers hide that, and the model would get the blame."""
+    with tempfile.TemporaryFile(dir=stage) as probe:
+        probe.write(bytes(1 << 16))
 
 
 def write(path: PathLike, content: str | bytes, *, protect: Iterable[Path] = ()) -> Path:

@@ -21,7 +21,8 @@ from onnxtool.core.errors import BackendError
 from onnxtool.core.privacy import QUIET_ENVIRONMENT
 
 POLL_SECONDS = 0.05
-MAX_LOG_BYTES = 256 << 20
+MAX_LOG_BYTES = 250_000_000  # what is kept of a log; a job that prints twice as much is ended
+_CHUNK = 8 << 20
 
 Status = Literal["ok", "error", "crash", "timeout", "memory"]
 
@@ -90,14 +91,19 @@ class Child:
             log.seek(self._streamed)
             while True:
                 done = finished(POLL_SECONDS)
-                if streaming and (text := decoder.decode(log.read())):
+                # A piece at a time, so that a flood cannot keep the limits from being looked at.
+                while streaming and (data := log.read(_CHUNK)):
                     self._streamed = log.tell()
-                    progress.log(text)
+                    progress.log(decoder.decode(data))
+                    if not done:
+                        break
                 if done:
                     return None
                 progress.checkpoint()
                 if time.monotonic() > deadline:
                     return "timeout", f"no answer within {timeout:g} s"
+                if os.fstat(log.fileno()).st_size > 2 * MAX_LOG_BYTES:
+                    return "memory", f"printed more than {byte_size(2 * MAX_LOG_BYTES)}"
                 if memory and self._memory() > memory:
                     return "memory", f"needed more than {byte_size(memory)} of memory"
 

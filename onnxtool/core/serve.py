@@ -1,5 +1,6 @@
 """The worker process's side: take a job from stdin, answer on stdout."""
 
+import errno
 import os
 import pickle
 import sys
@@ -9,7 +10,7 @@ from typing import IO
 import cloudpickle
 
 from onnxtool.core import cleanup
-from onnxtool.core.errors import OnnxToolError
+from onnxtool.core.errors import OnnxToolError, OutputError
 from onnxtool.core.privacy import silence_telemetry
 
 _serving = False
@@ -44,6 +45,8 @@ def _answer(request: bytes, replies: IO[bytes]) -> bytes:
         _send(b"", replies)
         return cloudpickle.dumps(("ok", function(*args), ""))
     except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error = OutputError(f"Cannot write a file: {error.strerror}. Free space or set TMPDIR.")
         ours = error if isinstance(error, OnnxToolError) else None
         return pickle.dumps(("error", ours, str(error) or type(error).__name__))
 

@@ -1,5 +1,6 @@
 """Runs functions in a warm worker process, so that native code cannot crash or freeze the kernel."""
 
+import atexit
 import contextlib
 import os
 import pickle
@@ -139,6 +140,7 @@ def _take(lane: str) -> _Worker:
     return _Worker()
 
 
+@atexit.register
 def shut_down() -> None:
     """End the idle workers. The next job starts a new one."""
     with _lock:

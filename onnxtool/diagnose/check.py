@@ -77,7 +77,7 @@ class CheckResults(Result):
         self.model = results[0].model
         passed = sum(result.ok for result in results)
         headline = f"{self.model.name} compiles on {passed} of {count(len(results), 'backend')}"
-        findings = [replace(p, message=f"{r.backend}: {p.message}") for r in results for p in r.findings]
+        findings = [_attributed(p, r.backend) for r in results for p in r.findings]
         notes = [note for result in results for note in (result.headline, *result.notes)]
         super().__init__(passed == len(results), headline, findings, notes)
 
@@ -108,6 +108,11 @@ class CheckResults(Result):
 
     def _tables(self) -> list[pd.DataFrame]:
         return [self.ops, *super()._tables()]
+
+
+def _attributed(problem: Problem, backend: str) -> Problem:
+    named = problem.message.startswith(backend)
+    return problem if named else replace(problem, message=f"{backend}: {problem.message}")
 
 
 @overload

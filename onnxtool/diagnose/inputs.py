@@ -57,7 +57,10 @@ def _named(graph: Graph, given: Any) -> Mapping[str, Any]:
         except OSError as error:
             raise InputError(f"Cannot read inputs from {path}: {error.strerror or error}.") from error
     if given is None or isinstance(given, Mapping):
-        return given or {}
+        try:
+            return dict(given or {})
+        except ValueError as error:  # what `numpy.load` gave is read only now
+            raise InputError(f"Cannot read the inputs: {error}. Save text as `dtype=str`.") from error
     names = [value.name for value in graph.inputs]
     if len(names) == 1 and (isinstance(given, list) or hasattr(given, "__array__")):
         return {names[0]: given}

@@ -30,6 +30,7 @@ class Evaluator(Backend):
     def load(self, path: Path) -> Any:
         from onnx.reference import ReferenceEvaluator
         from onnx.reference.op_run import OpRun
+        from onnx.reference.ops import op_loop
 
         class Optional(OpRun):
             """The evaluator's own wraps the value in a list, which nothing unwraps."""
@@ -40,7 +41,27 @@ class Evaluator(Backend):
             def _check_and_fix_outputs(self, results: tuple[Any]) -> tuple[Any]:
                 return results  # None is a value here
 
-        return ReferenceEvaluator(onnx.load(path), new_ops=[Optional])
+        class Loop(op_loop.Loop):
+            """The evaluator's own never starts without a condition, and joins turns instead of stacking."""
+
+            op_domain = ""
+
+            def _run(self, M: Any, cond: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
+                run_body, turns = self._run_body, []
+
+                def recorded(*args: Any, **options: Any) -> Any:
+                    turns.append(run_body(*args, **options))
+                    return turns[-1]
+
+                self._run_body = recorded
+                try:
+                    results = super()._run(M, np.True_ if cond is None else cond, *args, **options)
+                finally:
+                    self._run_body = run_body
+                scans = zip(*(turn[1 + self.N :] for turn in turns), strict=True)
+                return (*results[: self.N], *map(np.stack, scans))
+
+        return ReferenceEvaluator(onnx.load(path), new_ops=[Optional, Loop])
 
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):

@@ -23,6 +23,13 @@ RANDOM_OPS = frozenset(
 )
 
 
+def misjudged(op: str, opset: int | None) -> bool:
+    """Whether onnx's evaluator gets corners of this op wrong, so that it must not fold it."""
+    if op in ("Softmax", "LogSoftmax", "Hardmax"):
+        return (opset or 0) < 13
+    return op in ("BatchNormalization", "ConvTranspose", "LRN") or op.endswith("Pool")
+
+
 def computed_constants(graph: Graph, types: Mapping[Value, TypeProto]) -> dict[Value, TensorProto]:
     """The small tensors that nodes compute from stored ones and static shapes alone."""
 
@@ -57,7 +64,12 @@ def computed_constants(graph: Graph, types: Mapping[Value, TypeProto]) -> dict[V
     for top in graph.order:
         for node in (top, *top.inner()):
             plain = not (node.domain or node.bodies or node.is_constant or node.op in RANDOM_OPS)
-            if plain and schemas.schema_of(node) and all(map(small, node.writes)):
+            if (
+                plain
+                and not misjudged(node.op, node.opset)
+                and schemas.schema_of(node)
+                and all(map(small, node.writes))
+            ):
                 offer(node)
     if not plan.graph.node:
         return {}

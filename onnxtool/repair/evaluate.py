@@ -11,7 +11,7 @@ import numpy as np
 from onnx import GraphProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
 
 from onnxtool.graph import walk
-from onnxtool.graph.constants import MAX_ELEMENTS, RANDOM_OPS
+from onnxtool.graph.constants import MAX_ELEMENTS, RANDOM_OPS, misjudged
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, static_shape
 from onnxtool.repair.tensor import Call, Declined, Tensor, element_type
 
@@ -118,13 +118,6 @@ def shortcut(call: Call) -> list[Any] | None:
     if small and all(x.is_constant for x in inputs) and call.op not in (*RANDOM_OPS, "Dropout", "If", "Loop"):
         return computed(call)
     return None
-
-
-def misjudged(op: str, opset: int) -> bool:
-    """Whether onnx's evaluator gets corners of this op wrong."""
-    if op in ("Softmax", "LogSoftmax", "Hardmax"):
-        return opset < 13
-    return op in ("BatchNormalization", "ConvTranspose", "LRN") or op.endswith("Pool")
 
 
 def computed(call: Call) -> list[Any] | None:

@@ -28,7 +28,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.guess import guess_types
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES, dtype_of, is_float, shape_of
-from onnxtool.repair import edit, evaluate, means, whole
+from onnxtool.repair import edit, means, whole
 from onnxtool.repair.declared import believable
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
@@ -75,12 +75,6 @@ class State:
     @cached_property
     def constants(self) -> dict[Value, TensorProto]:
         found = computed_constants(self._believed, self._believed.types)
-        doubted = [
-            v for v in found if v.producer and evaluate.misjudged(v.producer.op, v.producer.opset or 0)
-        ]
-        while doubted:  # nor is what follows from them known
-            if found.pop(value := doubted.pop(), None) is not None:
-                doubted += [result for reader in value.consumers for result in reader.writes]
         return {self._own(value): tensor for value, tensor in found.items()}
 
     @property

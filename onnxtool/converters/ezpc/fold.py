@@ -13,21 +13,11 @@ from onnx import helper
 from onnxtool.converters.ezpc import infer
 from onnxtool.converters.ezpc.builder import Secret, Tensor, integers
 from onnxtool.graph import schemas
-from onnxtool.graph.constants import RANDOM_OPS
+from onnxtool.graph.constants import RANDOM_OPS, misjudged
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.text import attributes
 
-# onnx's evaluator gets corners of these wrong, so they go to their handlers even on constants.
-_MISJUDGED = {
-    "BatchNormalization",
-    "ConvTranspose",
-    "LRN",
-    "MaxPool",
-    "GlobalMaxPool",
-    "AveragePool",
-    "LpPool",
-}
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 
 
@@ -38,7 +28,8 @@ def reads_shape_only(node: Node) -> bool:
 def can_fold(node: Node) -> bool:
     """Whether constant inputs would make the outputs constant."""
     random = node.op in RANDOM_OPS or node.op == "Dropout"
-    if random or node.bodies or node.op in _MISJUDGED or schemas.schema_of(node) is None:
+    wrong = misjudged(node.op, node.opset) and node.op not in _SOFTMAXES  # `fold` sets those right
+    if random or wrong or node.bodies or schemas.schema_of(node) is None:
         return False
     return not {"axis", "broadcast"} <= {a.name for a in node.proto.attribute}  # not NumPy's broadcasting
 
