@@ -100,7 +100,11 @@ export class Camera {
   center(element) {
     if (this.scale < 0.8) this.zoom(0.95 / this.scale);
     const { x, y, width, height } = this.place(element);
-    this.pan(this.stage.clientWidth / 2 - x - width / 2, this.stage.clientHeight / 2 - y - height / 2);
+    // Near the picture's top or bottom, stop short of the middle: beyond it there is nothing to see.
+    const spare = this.stage.clientHeight - this.sheet.offsetHeight * this.scale;
+    const wanted = this.y + this.stage.clientHeight / 2 - y - height / 2;
+    const top = spare > 0 ? spare / 2 : Math.min(Math.max(wanted, spare), 0);
+    this.pan(this.stage.clientWidth / 2 - x - width / 2, top - this.y);
   }
 
   /** Move as little as it takes to bring an element in. Of one too large, its top left corner. */

@@ -1,6 +1,8 @@
 // A page of a long text. Python holds the whole of it.
 import { copyText, counted, fill, h, panel, setTrait } from "./dom.js";
 
+const ALARM = /(error|exception|\bfatal|\bfailed)\b/i; // "RuntimeError" too
+
 export default panel("log", (root, model, watch, listen) => {
   const turn = (label, title, first) =>
     h("button.ot-button", { title, onclick: () => model.send({ action: "page", first: first(model.get("_page")) }) }, label);
@@ -28,7 +30,7 @@ export default panel("log", (root, model, watch, listen) => {
 
   function line(content, node) {
     const element = h("div.ot-line", {}, content || " ");
-    if (/\b(error|fatal|failed|exception)\b/i.test(content)) element.classList.add("ot-alarm");
+    if (ALARM.test(content)) element.classList.add("ot-alarm");
     if (node !== null) {
       element.dataset.node = node;
       element.title = "Show this node";

@@ -4,6 +4,7 @@ import { counted, fill, h, setTrait } from "./dom.js";
 const ROW_HEIGHT = 26;
 const WRAPPED_ROW_HEIGHT = 66;
 const SPARE_ROWS = 6;
+const BOLD = ["op", "cause"]; // as in table.css
 
 function cellText(column, row) {
   const cell = column.cells[row];
@@ -19,7 +20,7 @@ function track(column) {
   const lengths = column.cells.slice(0, 300).map((_, row) => cellText(column, row).length);
   const last = cellText(column, column.cells.length - 1).length;
   const longest = Math.max(column.name.length + 1, last, ...lengths);
-  const width = Math.ceil(longest * 7.2) + 18;
+  const width = Math.ceil(longest * (BOLD.includes(column.name) ? 8.6 : 7.2)) + 18;
   if (column.numeric) return `${width}px`;
   return longest <= 12 ? `minmax(${width}px, ${longest}fr)` : `minmax(104px, ${Math.min(longest, 40)}fr)`;
 }

@@ -162,12 +162,12 @@ class LogPage(Page):
 
     def __init__(self) -> None:
         self.text = Log(empty="The backend's log appears here.")
-        self.flags = w.Text(description="Flags", placeholder="for Compile", layout={"flex": "1"})
+        self.flags = w.Text(description="Flags", placeholder="for Compile")
+        self.out = w.Text(description="Write to", placeholder="a temporary folder")
         self.target = w.Dropdown(tooltip="What to emit")
         visible(self.target, False)
-        super().__init__(
-            [w.HBox([self.target, self.flags]).add_class("ot-toolbar"), self.text], linked=[self.text]
-        )
+        options = w.HBox([self.target, self.flags, self.out]).add_class("ot-toolbar").add_class("ot-options")
+        super().__init__([options, self.text], linked=[self.text])
 
     def offer_targets(self, backend: object) -> None:
         wanted = getattr(backend, "name", backend) == "onnx-mlir"
