@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from functools import cached_property
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,7 @@ from onnxtool.graph import text, write
 from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.faults import faults
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Value
+from onnxtool.graph.index import Node, Value
 from onnxtool.graph.read import read
 
 if TYPE_CHECKING:
@@ -141,16 +142,29 @@ class Model:
         starts, ends = (
             [self._value(n) for n in ([x] if isinstance(x, str) else x)] for x in (inputs, outputs)
         )
-        ids = [int(number) for number in nodes]
-        if bool(ids) == bool(starts or ends) or graph.format != "onnx":
+        chosen = [self._node(n) for n in ([nodes] if isinstance(nodes, str | Integral) else nodes)]
+        if bool(chosen) == bool(starts or ends) or graph.format != "onnx":
             raise InputError("Cut an ONNX model either by `inputs` and `outputs` or by `nodes`.")
-        if wrong := [number for number in ids if not 0 <= number < len(graph.nodes)]:
-            raise InputError(f"There is no node {wrong[0]}: ids run from 0 to {len(graph.nodes) - 1}.")
-        if ids:
-            kept = {inner for i in ids for inner in (graph.nodes[i], *graph.nodes[i].inner())}
+        if chosen:
+            kept = {inner for node in chosen for inner in (node, *node.inner())}
             return Model(cut(graph, kept).graph)
         ends = ends or graph.outputs
-        return Model(cut(graph, ancestors(ends, starts), outputs=ends).graph)
+        kept = ancestors(ends, starts)
+        needed = {*ends, *(value for node in kept for value in node.reads)}
+        if unused := [value.name for value in starts if value not in needed]:
+            raise InputError(
+                f"The outputs do not need {unused[0]!r}: they do not depend on it, or only through another "
+                "of the inputs. Leave it out, or choose outputs that come after it."
+            )
+        return Model(cut(graph, kept, outputs=ends).graph)
+
+    def _node(self, number: Any) -> Node:
+        nodes = self.graph.nodes
+        if not (isinstance(number, Real) and 0 <= float(number) < len(nodes)):
+            raise InputError(
+                f"There is no node {number}: ids run from 0 to {len(nodes) - 1}. `model.nodes` lists them."
+            )
+        return nodes[int(float(number))]
 
     def _value(self, name: str) -> Value:
         for scope in self.graph.index.scopes:

@@ -106,3 +106,11 @@ def test_minilm(minilm):
     assert model.ops["count"].sum() == 637
     assert model.problems.empty
     assert model.weight("embeddings.word_embeddings.weight").shape == (30522, 384)
+
+
+def test_a_cut_refuses_an_input_that_it_would_not_use():
+    model = ot.samples.load("classifier")
+    early, middle, late = (model.nodes.outputs[row][0] for row in (0, 2, 4))
+    for inputs in ([late], [early, "image"]):
+        with pytest.raises(ot.InputError, match=f"do not need '{inputs[-1]}'"):
+            model.cut(inputs=inputs, outputs=[middle])

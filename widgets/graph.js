@@ -91,6 +91,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     sheet.innerHTML = picture.svg ?? "";
     drawLegend(picture.legend);
     if (!framed || picture.shown !== shown || picture.fit) {
+      if (live && picture.shown !== shown) requestAnimationFrame(() => model.send({ action: "seen" }));
       shown = picture.shown;
       frame();
     } else {
@@ -142,7 +143,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     const [across, down] = [stage.clientWidth / 2, stage.clientHeight / 2];
     const around = [...sheet.querySelectorAll(".ot-open")].filter((group) => {
       const { x, y, width, height } = camera.place(group);
-      return (x < 0 || y < 0) && x < across && y < down && x + width > across && y + height > down;
+      return (x < -20 || y < -8) && x < across && y < down && x + width > across && y + height > down;
     });
     const crumb = (group) => {
       const title = sheet.querySelector(`[data-closes="${group.dataset.key}"] text`)?.textContent;

@@ -27,6 +27,8 @@ class Overlay:
             raise InputError(f"Colour by a pandas Series or a dict, not by a {type(values).__name__}.")
         series = pd.Series(values).dropna().infer_objects()
         self.title = title or str(series.name or "")
+        if pd.api.types.is_timedelta64_dtype(series):  # as a profiler gives them
+            series, self.title = series.dt.total_seconds(), f"{self.title} (s)".strip()
         self._combine = sum if combine == "sum" else max
         self.numeric = pd.api.types.is_any_real_numeric_dtype(series)
         self.tones: dict[str, str] = {}

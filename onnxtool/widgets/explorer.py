@@ -62,6 +62,8 @@ class Explorer(w.VBox):
 
     def __init__(self, model: Any = None, backend: Any = None, *, height: int = 660) -> None:
         super().__init__()
+        if not (isinstance(height, int | float) and height > 0):
+            raise InputError(f"`height` is a number of pixels, such as 660, not {height!r}.")
         self.graph, self.job = GraphView(), JobBar()
         self.result: Result | None = None
         self._lock = threading.RLock()
@@ -166,7 +168,8 @@ class Explorer(w.VBox):
             from onnxtool.backends.compile import Launch
 
             typed = self._logs.typed_flags() if flags is None else flags
-            launch = Launch(model, backend, out=out, flags=typed or (), shapes=shapes)
+            place = out or self._logs.out.value.strip() or None
+            launch = Launch(model, backend, out=place, flags=typed or (), shapes=shapes)
             self._logs.text.link = launch.link
             return launch.run()
 
@@ -204,6 +207,7 @@ class Explorer(w.VBox):
 
     def wait(self, timeout: float | None = None) -> Any:
         """Wait for all background work, and return the last job's result. Raises what the job raised."""
+        self.graph._on_seen()
         result = self._awaited.wait(timeout)
         self._chores.wait(timeout)
         self._coloring.job.wait(timeout)
@@ -220,7 +224,8 @@ class Explorer(w.VBox):
                 raise InputError(f"Colour by a Series, or by: {', '.join(self._coloring.choice.options)}.")
             self._coloring.choice.value = values or FAMILY
         else:
-            self._coloring.add(title or str(getattr(values, "name", None) or "values"), values, combine)
+            name = getattr(values, "name", None)
+            self._coloring.add(title or (name if isinstance(name, str) else "") or "values", values, combine)
 
     def cut(self) -> Model:
         """The neighbourhood, the search's matches or else the selected node, as a model of its own."""
@@ -251,7 +256,12 @@ class Explorer(w.VBox):
             self._retitle()  # first, or the browser would choose another tab by itself
             for page in stale:
                 close_all(page)
-        self._chores.run(lambda: self._report(model, None), title="")
+
+        def fill_tables() -> None:
+            self.graph._give_way()
+            self._report(model, None)
+
+        self._chores.run(fill_tables, title="")
 
     def _start(
         self,

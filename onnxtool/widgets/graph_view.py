@@ -30,6 +30,7 @@ from onnxtool.widgets.panel import Panel, with_fallback
 
 LISTED_MATCHES = 50
 MAX_DOWNLOAD = 200e6
+HEAD_START = 2.0  # seconds that background work leaves the processor to the first picture, at most
 
 
 class GraphView(Panel):
@@ -59,6 +60,7 @@ class GraphView(Panel):
         self._search_error = ""
         self._shown = 0  # how many models were shown: the browser starts afresh with each
         self._inference: threading.Thread | None = None
+        self._seen = threading.Event()
         state = {name: traits.pop(name) for name in ("selected", "search", "neighborhood") if name in traits}
         super().__init__(**traits)
         if model is not None:
@@ -145,10 +147,20 @@ class GraphView(Panel):
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the shapes, which are inferred in the background."""
+        self._on_seen()
         if self._inference:
             self._inference.join(timeout)
 
+    def _on_seen(self) -> None:
+        """The first picture is on the page, or someone waits for what comes after it."""
+        self._seen.set()
+
+    def _give_way(self) -> None:
+        self._seen.wait(HEAD_START)
+        self._on_seen()
+
     def _infer(self, view: View) -> None:
+        self._give_way()
         with self._showing_errors():
             types = view.graph.types
             with self._lock:
@@ -200,9 +212,7 @@ class GraphView(Panel):
                 self._search_error = str(error)
 
     def checked_id(self, number: int | None) -> int | None:
-        if number is not None and not 0 <= number < (total := len(self.view.graph.nodes)):
-            raise InputError(f"There is no node {number}: ids run from 0 to {total - 1}.")
-        return number
+        return None if number is None else Model(self.view.graph)._node(number).id
 
     @traitlets.validate("selected")
     def _check_selected(self, proposal: dict[str, Any]) -> int | None:

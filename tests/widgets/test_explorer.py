@@ -78,7 +78,8 @@ def test_a_prediction_is_said_to_be_one():
 
 def test_compile_and_compare_get_tabs_of_their_own(tmp_path):
     explorer = ot.explore(ot.samples.load("thumbnail"))
-    explorer.compile("openvino", out=tmp_path)
+    explorer._logs.out.value = f" {tmp_path} "
+    explorer.compile("openvino")
     assert explorer.wait().ok
     build = explorer._pages["Build"]
     assert sorted(build.files.frame["file"]) == sorted(path.name for path in tmp_path.iterdir())
@@ -127,3 +128,22 @@ def test_with_no_model_one_can_be_chosen_by_its_path(tmp_path):
     explorer._opener._on_path(f' "{ot.samples.path("denoiser", folder=tmp_path)}" ')
     explorer.wait()
     assert explorer.model.name == "denoiser"
+
+
+def test_slips_get_a_message_and_durations_a_scale():
+    model = ot.samples.load("thumbnail")
+    explorer = ot.explore(model)
+    explorer.wait()
+    for slip, message in (
+        (lambda: setattr(explorer, "selected", -1), "no node -1"),
+        (lambda: explorer.color(model.nodes), "not by a DataFrame"),
+        (lambda: ot.explore(model, height="500px"), "number of pixels"),
+        (lambda: model.cut(nodes=["Resize"]), "no node Resize"),
+    ):
+        with pytest.raises(ot.InputError, match=message):
+            slip()
+    assert len(model.cut(nodes=2).nodes) == 1
+    explorer.color(pd.Series(pd.to_timedelta([1, 2], unit="ms")))
+    explorer.wait()
+    assert list(explorer.graph.view.overlay.values.values()) == [0.001, 0.002]
+    explorer.close()
