@@ -108,10 +108,15 @@ class JobBar(Panel):
 
     def join(self, timeout: float | None = None) -> None:
         deadline = None if timeout is None else time.monotonic() + timeout
-        while (thread := self._thread) and thread.is_alive():
-            thread.join(None if deadline is None else max(deadline - time.monotonic(), 0))
-            if thread.is_alive():
-                raise TimeoutError(f"Still running after {timeout:g} s: {self.message}")
+        try:
+            # Not `thread.join`: once that is interrupted, Python takes the running thread for ended.
+            while (thread := self._thread) and thread.is_alive():
+                if deadline is not None and time.monotonic() > deadline:
+                    raise TimeoutError(f"Still running after {timeout:g} s: {self.message}")
+                time.sleep(0.01)
+        except KeyboardInterrupt:  # the stop button stops what the cell waits for
+            self.cancel()
+            raise
 
     def guard(self, callback: Callable[..., object]) -> Callable[..., None]:
         """`callback`, with its errors shown here. For the handlers of plain ipywidgets."""

@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import pandas as pd
@@ -88,3 +89,13 @@ def test_selecting_a_hidden_node_opens_the_way_to_it(minilm):
         view.selected = 637
     view.wait()
     assert "batch×12×sequence×sequence" in view._picture["svg"]
+
+
+def test_interrupting_a_wait_cancels_the_job():
+    job = JobBar()
+    job.run(until_cancelled)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+        job.wait()
+    with pytest.raises(Cancelled):
+        job.wait(60)
