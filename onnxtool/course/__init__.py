@@ -38,7 +38,7 @@ def from_hub(uri: str) -> Model | None:
     try:
         return load(uri)
     except ModelError as error:
-        print(f"This part needs the Hugging Face hub, and is skipped. {error}")
+        print(f"This part needs the Hugging Face hub, and is skipped.\n{error}")
         return None
 
 
@@ -47,6 +47,6 @@ def has_backend(name: str) -> bool:
     try:
         resolve(name)
     except BackendError as error:
-        print(f"The parts that need {name} are skipped. {error}")
+        print(f"The parts that need {name} are skipped.\n{error}")
         return False
     return True

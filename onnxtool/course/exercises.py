@@ -121,9 +121,8 @@ def fused_ops(answer: Any) -> str:
     _need_type(answer, list | set | tuple, "a list of op names")
     placement = compile(samples.load("classifier"), "onnxruntime").placement
     fused = set(placement.op[placement.fate == "fused"])
-    _need(
-        set(map(str, answer)) == fused, f"ONNX Runtime fuses nodes of {len(fused)} ops, and not just those."
-    )
+    _need(set(map(str, answer)) <= fused, "One of those ops is not fused.")
+    _need(fused <= set(answer), "There is another: a kernel is fused from at least two nodes.")
     return "An activation costs almost nothing once it runs inside the kernel before it."
 
 
@@ -169,7 +168,7 @@ def softsign_rule(answer: Any) -> str:
 def square_handler(answer: Any) -> str:
     _need_type(answer, ConvertResult, "the result of `toy.export`")
     _need(answer.ok, f"{answer.headline}.")
-    x = np.float32([[-2, 0.5, 3, 1]])
+    x = np.array([[-2, 0.5, 3, 1]], np.float32)
     outputs = run_reference(answer.model.graph, dict.fromkeys(answer.model.inputs.name, x)).outputs or {}
     _need(
         [np.array_equal(y, x * x) for y in outputs.values()] == [True], "The model does not square its input."
