@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
         "--allow-root",
     ]
     command += [f"--port={args.port}"] * (args.port is not None) + ["--no-browser"] * args.no_browser
-    os.execve(sys.executable, command, os.environ | QUIET_ENVIRONMENT)
+    return os.execve(sys.executable, command, os.environ | QUIET_ENVIRONMENT)
 
 
 def _copy_tutorials(folder: Path) -> Path:

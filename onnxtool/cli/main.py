@@ -7,6 +7,7 @@ import os
 import pkgutil
 import signal
 import sys
+import traceback
 from collections.abc import Sequence
 
 from onnxtool import cli
@@ -14,6 +15,14 @@ from onnxtool.core.display import printable
 from onnxtool.core.errors import OnnxToolError
 
 _NOT_COMMANDS = ("main", "common")
+
+
+class _Paragraphs(argparse.HelpFormatter):
+    """Keeps a docstring's paragraphs apart."""
+
+    def _fill_text(self, text: str, width: int, indent: str) -> str:
+        fill = super()._fill_text
+        return "\n\n".join(fill(paragraph, width, indent) for paragraph in text.split("\n\n"))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -31,19 +40,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="onnxtool",
         description="Which nodes of a model fail on a backend, why, and what makes the model work.",
-        epilog="Exit status: 0 fine, 1 problems found, 2 could not do the job.",
+        epilog="New here? `onnxtool lab` opens the tutorials, and `onnxtool COMMAND --help` tells more.\n\n"
+        "Exit status: 0 fine, 1 problems found, 2 could not do the job.",
+        formatter_class=_Paragraphs,
     )
     parser.add_argument("--version", action="version", version=importlib.metadata.version("onnxtool-jupyter"))
     choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, module in commands.items():
         about = module.__doc__ or ""
-        own = choices.add_parser(name, help=about.splitlines()[0], description=about)
+        own = choices.add_parser(
+            name, help=about.splitlines()[0], description=about, formatter_class=_Paragraphs
+        )
         if not getattr(module, "RAW", False):
             module.arguments(own)
+    if not words:
+        parser.print_help(sys.stderr)
+        return 2
 
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        if words and getattr(commands.get(words[0]), "RAW", False):
+        if getattr(commands.get(words[0]), "RAW", False):
             return commands[words[0]].run(words[1:])
         args = parser.parse_args(words)
         return commands[args.command].run(args)
@@ -54,6 +70,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `onnxtool show model.onnx | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
+    except Exception:  # left to Python, the status would be 1, which says that the model has problems
+        traceback.print_exc()
     finally:
         signal.signal(signal.SIGTERM, previous)
     return 2
