@@ -20,6 +20,8 @@ JSON_VERSION = 1
 class Result:
     """A verdict and its problems, which displays itself in a notebook and a terminal."""
 
+    _is_verdict = True  # False where `ok` is neither good nor bad news, so that no sign is shown
+
     def __init__(
         self, ok: bool, headline: str, findings: Iterable[Problem] = (), notes: Iterable[str] = ()
     ) -> None:
@@ -60,9 +62,9 @@ class Result:
         return self.ok
 
     def __repr__(self) -> str:
-        sign = "✔" if self.ok else "✘"
+        sign = ("✔ " if self.ok else "✘ ") * self._is_verdict
         tables = ["\n" + text_table(table) for table in self._tables()]
-        return "\n".join([f"{sign} {printable(self.headline)}", *map(printable, self.notes), *tables])
+        return "\n".join([f"{sign}{printable(self.headline)}", *map(printable, self.notes), *tables])
 
     def _repr_html_(self) -> str:
         return html_card(
@@ -70,5 +72,5 @@ class Result:
             *(f"<div>{html.escape(note)}</div>" for note in self.notes),
             *map(html_table, self._tables()),
             *(html_details(title, text) for title, text in self._texts().items()),
-            ok=self.ok,
+            ok=self.ok if self._is_verdict else None,
         )

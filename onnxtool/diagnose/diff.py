@@ -28,6 +28,8 @@ _LISTED = 30  # more changes than this are shown by op, not one by one
 class Diff(Result):
     """`changes`, their `summary`, and `pairs`. It is `ok` if nothing changed."""
 
+    _is_verdict = False
+
     def __init__(
         self, before: Model, after: Model, rows: list[Change], pairs: dict[int, int], notes: Iterable[str]
     ) -> None:

@@ -45,6 +45,7 @@ class Evaluator(Backend):
             """The evaluator's own never starts without a condition, and joins turns instead of stacking."""
 
             op_domain = ""
+            _run_body: Any
 
             def _run(self, M: Any, cond: Any, *args: Any, **options: Any) -> tuple[Any, ...]:
                 run_body, turns = self._run_body, []
