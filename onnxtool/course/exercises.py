@@ -20,8 +20,8 @@ from onnxtool.converters.convert import convert
 from onnxtool.converters.result import ConvertResult
 from onnxtool.diagnose.check import check
 from onnxtool.diagnose.compare import compare
-from onnxtool.diagnose.reference import run_reference
-from onnxtool.diagnose.tolerance import difference
+from onnxtool.diagnose.numbers.reference import run_reference
+from onnxtool.diagnose.numbers.tolerance import difference
 from onnxtool.model import Model
 from onnxtool.repair.result import FixResult
 from onnxtool.zoo.result import SweepResult

@@ -18,9 +18,9 @@ from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose import ir_search
-from onnxtool.diagnose.culprits import Diagnosis, diagnose
-from onnxtool.diagnose.trials import Trials
+from onnxtool.diagnose.blame import ir_search
+from onnxtool.diagnose.blame.culprits import Diagnosis, diagnose
+from onnxtool.diagnose.blame.trials import Trials
 from onnxtool.graph import mend
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.graph import Graph

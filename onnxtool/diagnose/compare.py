@@ -19,14 +19,14 @@ from onnxtool.core.errors import BackendError, InputError, ModelError, did_you_m
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose import error_plot, error_tables, verdicts
+from onnxtool.diagnose.blame.failure import short_reason
 from onnxtool.diagnose.check import CheckResult, check
-from onnxtool.diagnose.failure import short_reason
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.investigation import Investigation, Setup
-from onnxtool.diagnose.outputs_only import OutputsOnly
-from onnxtool.diagnose.reference import references
-from onnxtool.diagnose.tolerance import chosen_tolerance, percent, worst
+from onnxtool.diagnose.numbers import error_plot, error_tables, verdicts
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.investigation import Investigation, Setup
+from onnxtool.diagnose.numbers.outputs_only import OutputsOnly
+from onnxtool.diagnose.numbers.reference import references
+from onnxtool.diagnose.numbers.tolerance import chosen_tolerance, percent, worst
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes

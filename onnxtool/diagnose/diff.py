@@ -14,9 +14,9 @@ from onnxtool.core import files, progress
 from onnxtool.core.display import count
 from onnxtool.core.errors import InputError
 from onnxtool.core.result import Result
-from onnxtool.diagnose.diff_changes import Change, changes
-from onnxtool.diagnose.diff_content import Content
-from onnxtool.diagnose.diff_match import Pairs, pair
+from onnxtool.diagnose.changes.diff_changes import Change, changes
+from onnxtool.diagnose.changes.diff_content import Content
+from onnxtool.diagnose.changes.diff_match import Pairs, pair
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Diff(Result):
         """Write both pictures and the table as one `.html` file."""
         if Path(path).suffix.lower() != ".html":
             raise InputError(f"A diff is saved as a web page. End the name {path} in .html.")
-        from onnxtool.diagnose.diff_picture import page
+        from onnxtool.diagnose.changes.diff_picture import page
 
         return files.write(path, page(self), protect=[*self.before.graph.files, *self.after.graph.files])
 

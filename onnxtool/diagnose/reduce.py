@@ -19,16 +19,16 @@ from onnxtool.core.errors import InputError, OutputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose import disguise, smallest
-from onnxtool.diagnose.bug_report import DATA, is_report, write_report
+from onnxtool.diagnose.blame.trials import Trials
 from onnxtool.diagnose.check import CheckResult
 from onnxtool.diagnose.compare import CompareResult, checked_setup, runs_models
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.investigation import Fault
-from onnxtool.diagnose.seeded import Unseeded
-from onnxtool.diagnose.smallest import Refusals, Specimen
-from onnxtool.diagnose.survey import survey
-from onnxtool.diagnose.trials import Trials
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.investigation import Fault
+from onnxtool.diagnose.numbers.seeded import Unseeded
+from onnxtool.diagnose.reproducers import disguise, smallest
+from onnxtool.diagnose.reproducers.bug_report import DATA, is_report, write_report
+from onnxtool.diagnose.reproducers.smallest import Refusals, Specimen
+from onnxtool.diagnose.reproducers.survey import survey
 from onnxtool.graph import mend, walk
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.graph import Graph

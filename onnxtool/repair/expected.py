@@ -13,9 +13,9 @@ import numpy as np
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.core import progress
 from onnxtool.core.errors import ModelError
-from onnxtool.diagnose.excerpt import Excerpts
-from onnxtool.diagnose.tolerance import Difference, difference, onnx_dtype, type_tolerance, worst
-from onnxtool.diagnose.trace import as_typed, patience, trace_reference
+from onnxtool.diagnose.numbers.excerpt import Excerpts
+from onnxtool.diagnose.numbers.tolerance import Difference, difference, onnx_dtype, type_tolerance, worst
+from onnxtool.diagnose.numbers.trace import as_typed, patience, trace_reference
 from onnxtool.graph import mend
 from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.graph import Graph

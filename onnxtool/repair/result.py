@@ -12,7 +12,7 @@ from onnxtool.core.display import count
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
-from onnxtool.diagnose.tolerance import percent
+from onnxtool.diagnose.numbers.tolerance import percent
 from onnxtool.graph import walk, wire
 from onnxtool.graph.weights import location
 from onnxtool.model import Model

@@ -19,9 +19,9 @@ from onnxtool.core import progress
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.registry import Registry
-from onnxtool.diagnose.excerpt import within
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.tolerance import onnx_dtype, type_tolerance
+from onnxtool.diagnose.numbers.excerpt import within
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.tolerance import onnx_dtype, type_tolerance
 from onnxtool.graph.constants import RANDOM_OPS, computed_constants
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph

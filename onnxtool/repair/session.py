@@ -14,9 +14,9 @@ from onnxtool.core.errors import InputError, ModelError, did_you_mean
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.failure import short_reason
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.reference import references
+from onnxtool.diagnose.blame.failure import short_reason
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.reference import references
 from onnxtool.graph import schemas
 from onnxtool.graph.faults import structure_faults, unreadable_weights
 from onnxtool.graph.sizes import Shapes, with_shapes

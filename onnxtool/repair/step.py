@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.core.display import count, html_card, printable
+from onnxtool.diagnose.changes.diff_picture import paint
 from onnxtool.diagnose.diff import Diff, diff
-from onnxtool.diagnose.diff_picture import paint
 from onnxtool.draw import svg
 from onnxtool.draw.view import View
 from onnxtool.graph.cut import cut

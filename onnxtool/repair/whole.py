@@ -8,8 +8,8 @@ from functools import partial
 from onnx import GraphProto
 
 from onnxtool.core.problems import Problem
+from onnxtool.diagnose.blame.whole import mend_versions
 from onnxtool.diagnose.check import check_with
-from onnxtool.diagnose.whole import mend_versions
 from onnxtool.graph import mend, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import standard

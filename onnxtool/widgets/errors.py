@@ -8,9 +8,9 @@ import ipywidgets
 import traitlets
 
 from onnxtool.core.errors import InputError
-from onnxtool.diagnose import error_plot, error_tables
 from onnxtool.diagnose.compare import compare
-from onnxtool.diagnose.inputs import make_inputs
+from onnxtool.diagnose.numbers import error_plot, error_tables
+from onnxtool.diagnose.numbers.inputs import make_inputs
 from onnxtool.draw.frontend import bundle
 from onnxtool.graph.types import shape_of
 from onnxtool.widgets.graph_view import GraphView

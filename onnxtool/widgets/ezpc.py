@@ -14,8 +14,8 @@ from onnxtool.core import progress
 from onnxtool.core.display import byte_size, html_card, html_details, html_table
 from onnxtool.core.errors import BackendError
 from onnxtool.core.result import Result
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.reference import run_reference
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.reference import run_reference
 from onnxtool.draw.frontend import bundle
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar

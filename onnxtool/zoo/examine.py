@@ -120,8 +120,8 @@ def predicting(job: Job, model: Model, backend: Backend) -> Verdict:
 def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
     """The usual trial: compile the model, and if that fails, search for the nodes at fault."""
     # Imported here: a sweep that finds everything stored has no use for the search.
+    from onnxtool.diagnose.blame.trials import Trials
     from onnxtool.diagnose.check import check_with
-    from onnxtool.diagnose.trials import Trials
 
     if (predicted := predicting(job, model, backend)).ok is not None:
         return predicted

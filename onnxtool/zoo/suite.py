@@ -15,7 +15,7 @@ from onnx import TensorProto, numpy_helper
 from onnxtool.backends.base import Backend
 from onnxtool.core import progress, worker
 from onnxtool.diagnose.compare import runs_models
-from onnxtool.diagnose.tolerance import chosen_tolerance, difference, onnx_dtype, type_tolerance
+from onnxtool.diagnose.numbers.tolerance import chosen_tolerance, difference, onnx_dtype, type_tolerance
 from onnxtool.graph.constants import RANDOM_OPS
 from onnxtool.graph.index import standard
 from onnxtool.graph.types import is_float

@@ -11,8 +11,8 @@ from onnx import TensorProto, numpy_helper
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.tolerance import difference
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.tolerance import difference
 from tests.support import node_suite
 
 

@@ -7,8 +7,8 @@ import pytest
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import worker
-from onnxtool.diagnose import opinions, values
-from onnxtool.diagnose.inputs import make_inputs
+from onnxtool.diagnose.numbers import opinions, values
+from onnxtool.diagnose.numbers.inputs import make_inputs
 from tests.flawed import Flawed, Noisy
 from tests.support import CASES, cases, parse
 

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 import onnxtool as ot
 from onnxtool.cli.main import main
-from onnxtool.diagnose import diff_match
+from onnxtool.diagnose.changes import diff_match
 from tests import ir
 from tests.support import CASES, parse
 

@@ -8,8 +8,8 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
-from onnxtool.diagnose.bug_report import write_report
 from onnxtool.diagnose.reduce import reproducer
+from onnxtool.diagnose.reproducers.bug_report import write_report
 from tests.flawed import Flawed
 from tests.support import CASES, cases, parse
 

@@ -7,8 +7,8 @@ import onnx
 from onnx import numpy_helper
 
 import onnxtool as ot
-from onnxtool.diagnose.reference import references
-from onnxtool.diagnose.tolerance import difference
+from onnxtool.diagnose.numbers.reference import references
+from onnxtool.diagnose.numbers.tolerance import difference
 from onnxtool.repair import edit, means
 from onnxtool.repair.search import State
 

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 import onnxtool as ot
 from onnxtool.backends.onnxruntime import OnnxRuntime
 from onnxtool.cli.main import main
-from onnxtool.diagnose.reference import run_reference
+from onnxtool.diagnose.numbers.reference import run_reference
 from tests.repair.suite import mistake
 from tests.support import CASES, cases, parse
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import onnxtool as ot
-from onnxtool.diagnose.tolerance import chosen_tolerance, difference, percent
+from onnxtool.diagnose.numbers.tolerance import chosen_tolerance, difference, percent
 
 X = np.array([1, -2, 4], np.float32)
 

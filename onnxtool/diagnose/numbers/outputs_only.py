@@ -1,9 +1,9 @@
 """The comparison of a model that cannot be cut into pieces: OpenVINO IR."""
 
-from onnxtool.diagnose import verdicts
-from onnxtool.diagnose.investigation import Fault, Investigation
-from onnxtool.diagnose.tolerance import worst
-from onnxtool.diagnose.trace import differences
+from onnxtool.diagnose.numbers import verdicts
+from onnxtool.diagnose.numbers.investigation import Fault, Investigation
+from onnxtool.diagnose.numbers.tolerance import worst
+from onnxtool.diagnose.numbers.trace import differences
 
 
 class OutputsOnly(Investigation):

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onnxtool.diagnose.investigation import Investigation
-from onnxtool.diagnose.tolerance import onnx_dtype
+from onnxtool.diagnose.numbers.investigation import Investigation
+from onnxtool.diagnose.numbers.tolerance import onnx_dtype
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import dtype_name, shape_text
 

@@ -7,7 +7,7 @@ from onnx import ModelProto, TensorProto, TypeProto, helper
 
 from onnxtool.backends.base import Backend
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.failure import fingerprint
+from onnxtool.diagnose.blame.failure import fingerprint
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.source import BytesSource
 from onnxtool.graph.types import dtype_of, is_tensor

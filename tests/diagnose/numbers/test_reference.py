@@ -1,7 +1,7 @@
 import numpy as np
 
 import onnxtool as ot
-from onnxtool.diagnose.reference import run_reference
+from onnxtool.diagnose.numbers.reference import run_reference
 from tests.support import parse
 
 

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from onnxtool.core import progress
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.cause import Reason, abnormal, broken_rule, explain, stated_cause
-from onnxtool.diagnose.failure import own_words, short_reason
-from onnxtool.diagnose.pieces import Pieces
-from onnxtool.diagnose.shrink import minimal, nearest, shrink
-from onnxtool.diagnose.trials import Trials, toy_model
+from onnxtool.diagnose.blame.cause import Reason, abnormal, broken_rule, explain, stated_cause
+from onnxtool.diagnose.blame.failure import own_words, short_reason
+from onnxtool.diagnose.blame.pieces import Pieces
+from onnxtool.diagnose.blame.shrink import minimal, nearest, shrink
+from onnxtool.diagnose.blame.trials import Trials, toy_model
 from onnxtool.graph import walk
 from onnxtool.graph.cut import Piece, ancestors
 from onnxtool.graph.graph import Graph

@@ -18,10 +18,10 @@ from onnx import helper
 from onnxtool.backends.base import Backend
 from onnxtool.core import progress
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.excerpt import Excerpts, Known
-from onnxtool.diagnose.reference import Evaluator
-from onnxtool.diagnose.tolerance import Difference, difference
-from onnxtool.diagnose.values import Values
+from onnxtool.diagnose.numbers.excerpt import Excerpts, Known
+from onnxtool.diagnose.numbers.reference import Evaluator
+from onnxtool.diagnose.numbers.tolerance import Difference, difference
+from onnxtool.diagnose.numbers.values import Values
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES, dtype_of
 

@@ -16,7 +16,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from onnxtool.core.errors import InputError, did_you_mean
-from onnxtool.diagnose.seeded import seeded_inputs
+from onnxtool.diagnose.numbers.seeded import seeded_inputs
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.graph.types import dtype_name, dtype_of, is_float, is_tensor, shape_of, shape_text, type_text

@@ -8,9 +8,9 @@ from collections.abc import Callable, Mapping
 from onnx import TensorProto, TypeProto, helper
 
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.cause import Reason, abnormal, stated_cause
-from onnxtool.diagnose.failure import short_reason
-from onnxtool.diagnose.ir_trials import IrTrials
+from onnxtool.diagnose.blame.cause import Reason, abnormal, stated_cause
+from onnxtool.diagnose.blame.failure import short_reason
+from onnxtool.diagnose.blame.ir_trials import IrTrials
 from onnxtool.graph.ir_xml import Layer, Port
 from onnxtool.graph.types import dtype_name, dtype_of, shape_of, type_text
 

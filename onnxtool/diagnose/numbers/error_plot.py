@@ -10,7 +10,7 @@ import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnxtool.core.display import count, printable
-from onnxtool.diagnose.tolerance import percent
+from onnxtool.diagnose.numbers.tolerance import percent
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,10 +6,10 @@ from onnxtool.backends.base import Backend
 from onnxtool.core import worker
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.failure import short_reason
-from onnxtool.diagnose.trials import SMALL_TIMEOUT, Trials
-from onnxtool.diagnose.variations import KINDS, standard_fault, variations
-from onnxtool.diagnose.whole import expands_functions
+from onnxtool.diagnose.blame.failure import short_reason
+from onnxtool.diagnose.blame.trials import SMALL_TIMEOUT, Trials
+from onnxtool.diagnose.blame.variations import KINDS, standard_fault, variations
+from onnxtool.diagnose.blame.whole import expands_functions
 from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.types import is_tensor, type_text

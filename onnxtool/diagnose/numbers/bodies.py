@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from onnxtool.diagnose.excerpt import Excerpts, Known
+from onnxtool.diagnose.numbers.excerpt import Excerpts, Known
 from onnxtool.graph.cut import Piece, cut
 from onnxtool.graph.index import Node, Scope, Value
 

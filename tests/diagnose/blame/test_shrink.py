@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onnxtool as ot
-from onnxtool.diagnose.shrink import shrink
+from onnxtool.diagnose.blame.shrink import shrink
 
 NODES = ot.samples.load("transformer").graph.nodes
 

@@ -15,7 +15,7 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from onnxtool.core import progress
-from onnxtool.diagnose.diff_content import Content
+from onnxtool.diagnose.changes.diff_content import Content
 from onnxtool.graph import walk
 from onnxtool.graph.index import Node, Scope, Value, in_order
 

@@ -11,10 +11,10 @@ from onnxtool.backends.base import Backend
 from onnxtool.backends.onnxruntime import OnnxRuntime
 from onnxtool.backends.openvino import OpenVino
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.excerpt import Excerpts, Known
-from onnxtool.diagnose.reference import Evaluator, Unoptimized, references
-from onnxtool.diagnose.tolerance import Difference, difference, worst
-from onnxtool.diagnose.trace import Trace, as_typed, patience, trace_reference
+from onnxtool.diagnose.numbers.excerpt import Excerpts, Known
+from onnxtool.diagnose.numbers.reference import Evaluator, Unoptimized, references
+from onnxtool.diagnose.numbers.tolerance import Difference, difference, worst
+from onnxtool.diagnose.numbers.trace import Trace, as_typed, patience, trace_reference
 from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value

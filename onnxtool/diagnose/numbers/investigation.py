@@ -22,15 +22,15 @@ from onnxtool.backends.base import Backend
 from onnxtool.core import progress
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose import bodies, noise, verdicts
-from onnxtool.diagnose.excerpt import Excerpts
-from onnxtool.diagnose.failure import fingerprint
-from onnxtool.diagnose.opinions import Panel
-from onnxtool.diagnose.reference import run_reference
-from onnxtool.diagnose.shrink import shrink
-from onnxtool.diagnose.tolerance import Difference, difference, worst
-from onnxtool.diagnose.trace import Trace, differences, trace_apart, trace_backend
-from onnxtool.diagnose.values import Values
+from onnxtool.diagnose.blame.failure import fingerprint
+from onnxtool.diagnose.blame.shrink import shrink
+from onnxtool.diagnose.numbers import bodies, noise, verdicts
+from onnxtool.diagnose.numbers.excerpt import Excerpts
+from onnxtool.diagnose.numbers.opinions import Panel
+from onnxtool.diagnose.numbers.reference import run_reference
+from onnxtool.diagnose.numbers.tolerance import Difference, difference, worst
+from onnxtool.diagnose.numbers.trace import Trace, differences, trace_apart, trace_backend
+from onnxtool.diagnose.numbers.values import Values
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value

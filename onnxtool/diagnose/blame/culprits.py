@@ -8,11 +8,11 @@ from onnxtool.core.display import count
 from onnxtool.core.errors import ModelError
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose import whole
-from onnxtool.diagnose.cause import abnormal, stated_cause
-from onnxtool.diagnose.failure import short_reason
-from onnxtool.diagnose.search import Findings, Verdict, search
-from onnxtool.diagnose.trials import Trials
+from onnxtool.diagnose.blame import whole
+from onnxtool.diagnose.blame.cause import abnormal, stated_cause
+from onnxtool.diagnose.blame.failure import short_reason
+from onnxtool.diagnose.blame.search import Findings, Verdict, search
+from onnxtool.diagnose.blame.trials import Trials
 from onnxtool.graph import mend, schemas, walk
 from onnxtool.graph.faults import calls_itself
 from onnxtool.graph.graph import Graph

@@ -8,8 +8,8 @@ from onnx import ModelProto, TensorProto, ValueInfoProto, helper
 
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.failure import own_words, short_reason
-from onnxtool.diagnose.trials import Trials, toy_model
+from onnxtool.diagnose.blame.failure import own_words, short_reason
+from onnxtool.diagnose.blame.trials import Trials, toy_model
 from onnxtool.graph import faults, mend, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, standard

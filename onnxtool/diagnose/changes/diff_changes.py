@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 from onnx import TypeProto
 
-from onnxtool.diagnose.diff_content import Content
-from onnxtool.diagnose.diff_match import Pairs
+from onnxtool.diagnose.changes.diff_content import Content
+from onnxtool.diagnose.changes.diff_match import Pairs
 from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxtool.diagnose.excerpt import Excerpts, Known, within
-from onnxtool.diagnose.tolerance import Difference, onnx_dtype, type_tolerance
+from onnxtool.diagnose.numbers.excerpt import Excerpts, Known, within
+from onnxtool.diagnose.numbers.tolerance import Difference, onnx_dtype, type_tolerance
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import bits, is_float
 

@@ -4,8 +4,8 @@ import pytest
 from onnx import numpy_helper
 
 import onnxtool as ot
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.reference import run_reference
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.reference import run_reference
 from tests.support import parse
 
 TEXT = ot.load(

@@ -26,9 +26,9 @@ from onnxtool.core.display import printable
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.failure import own_words
-from onnxtool.diagnose.smallest import Specimen
-from onnxtool.diagnose.tolerance import MASK, beside_mask
+from onnxtool.diagnose.blame.failure import own_words
+from onnxtool.diagnose.numbers.tolerance import MASK, beside_mask
+from onnxtool.diagnose.reproducers.smallest import Specimen
 from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.write import write

@@ -17,11 +17,11 @@ from onnxtool.core import progress
 from onnxtool.core.display import count
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.cause import abnormal, stated_cause
-from onnxtool.diagnose.failure import fingerprint, own_words, short_reason
-from onnxtool.diagnose.ir_cause import Types, explain, is_unknown
-from onnxtool.diagnose.ir_trials import IrTrials
-from onnxtool.diagnose.shrink import shrink
+from onnxtool.diagnose.blame.cause import abnormal, stated_cause
+from onnxtool.diagnose.blame.failure import fingerprint, own_words, short_reason
+from onnxtool.diagnose.blame.ir_cause import Types, explain, is_unknown
+from onnxtool.diagnose.blame.ir_trials import IrTrials
+from onnxtool.diagnose.blame.shrink import shrink
 from onnxtool.graph import ir_edit
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope

@@ -11,17 +11,17 @@ from onnxtool.backends.base import Backend
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose import whole
-from onnxtool.diagnose.excerpt import Excerpt
-from onnxtool.diagnose.failure import fingerprint
-from onnxtool.diagnose.inputs import make_inputs
-from onnxtool.diagnose.investigation import Fault
-from onnxtool.diagnose.noise import JUMP
-from onnxtool.diagnose.pieces import Pieces
-from onnxtool.diagnose.reference import run_reference
-from onnxtool.diagnose.shrink import minimal, nearest, shrink
-from onnxtool.diagnose.tolerance import difference
-from onnxtool.diagnose.trials import Trials
+from onnxtool.diagnose.blame import whole
+from onnxtool.diagnose.blame.failure import fingerprint
+from onnxtool.diagnose.blame.pieces import Pieces
+from onnxtool.diagnose.blame.shrink import minimal, nearest, shrink
+from onnxtool.diagnose.blame.trials import Trials
+from onnxtool.diagnose.numbers.excerpt import Excerpt
+from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.numbers.investigation import Fault
+from onnxtool.diagnose.numbers.noise import JUMP
+from onnxtool.diagnose.numbers.reference import run_reference
+from onnxtool.diagnose.numbers.tolerance import difference
 from onnxtool.graph import mend, walk
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph

@@ -12,9 +12,9 @@ from typing import Any
 from onnxtool.core import progress
 from onnxtool.core.errors import BackendError
 from onnxtool.core.process import Outcome
+from onnxtool.diagnose.blame.trials import Trials
 from onnxtool.diagnose.check import CheckResult, check_with
-from onnxtool.diagnose.investigation import Investigation, Setup
-from onnxtool.diagnose.trials import Trials
+from onnxtool.diagnose.numbers.investigation import Investigation, Setup
 from onnxtool.graph.graph import Graph
 from onnxtool.model import Model
 

@@ -9,11 +9,11 @@ from dataclasses import replace
 from onnxtool.backends.base import Backend
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.cause import abnormal, stated_cause
-from onnxtool.diagnose.failure import own_words, short_reason
-from onnxtool.diagnose.noise import Amplifier
-from onnxtool.diagnose.opinions import Opinions
-from onnxtool.diagnose.tolerance import Difference, percent
+from onnxtool.diagnose.blame.cause import abnormal, stated_cause
+from onnxtool.diagnose.blame.failure import own_words, short_reason
+from onnxtool.diagnose.numbers.noise import Amplifier
+from onnxtool.diagnose.numbers.opinions import Opinions
+from onnxtool.diagnose.numbers.tolerance import Difference, percent
 from onnxtool.graph.index import Node, Value
 
 _LISTED = 6

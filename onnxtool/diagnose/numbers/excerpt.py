@@ -11,7 +11,7 @@ from onnx import TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
 from onnxtool.backends.base import Backend
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.tolerance import onnx_dtype
+from onnxtool.diagnose.numbers.tolerance import onnx_dtype
 from onnxtool.graph import walk
 from onnxtool.graph.constants import RANDOM_OPS
 from onnxtool.graph.cut import cut

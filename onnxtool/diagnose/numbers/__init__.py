@@ -1,0 +1,1 @@
+"""Running a model beside a reference, and finding where their numbers part."""

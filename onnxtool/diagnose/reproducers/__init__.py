@@ -1,0 +1,1 @@
+"""Making the smallest model that shows a fault, and a bug report around it."""
