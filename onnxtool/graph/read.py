@@ -74,6 +74,8 @@ def _file(path: Path) -> FileSource:
         raise ModelError(f"{path} is a folder. Give the path of a model file{example}.")
     if os.path.exists(path):
         raise ModelError(f"{path} is not a regular file. Save the model to a file first.")
+    if os.path.islink(path):
+        raise ModelError(f"{path} is a link to {os.readlink(path)}, which is missing. Restore that file.")
     near = [file.name for file in path.parent.glob("*")] if os.path.isdir(path.parent) else []
     raise ModelError(
         f"There is no file {str(path)[:300]}.{did_you_mean(path.name, near) or ' Check the path.'}"

@@ -79,9 +79,11 @@ def test_what_is_no_model_is_named(data, cause):
 
 def test_wrong_paths_and_things(tmp_path):
     ot.samples.path("fusion", folder=tmp_path)
+    (tmp_path / "link.onnx").symlink_to("gone")
     for source, remedy in [
         (tmp_path, "such as .*fusion.onnx"),
         (tmp_path / "fuson.onnx", "mean 'fusion.onnx'"),
+        (tmp_path / "link.onnx", "link to gone"),
         (3, "Give a path"),
     ]:
         with pytest.raises(ot.ModelError, match=remedy):

@@ -46,6 +46,8 @@ def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
 
 
 def abnormal(outcome: Outcome, subject: str) -> Reason:
+    if outcome.status == "crash" and "SIGKILL" in outcome.message:  # no program does that to itself
+        return "crash", f"The backend was killed on {subject}: from outside, or for lack of memory."
     if outcome.status == "crash":
         return "crash", f"The backend crashes on {subject} ({outcome.message})."
     if outcome.status == "timeout":

@@ -1,6 +1,7 @@
 """Models made to mislead the search: every guilty node must be named, and no other."""
 
 import os
+import signal
 import time
 
 import onnx
@@ -231,6 +232,17 @@ def test_a_node_that_hangs_the_backend():
 def test_a_node_that_crashes_the_backend():
     backend = Moody(lambda ops: "Sin" in ops and os.abort())
     assert verdicts(ot.check(parse(CHAIN), backend)) == {"b": "crash"}
+
+
+def test_a_worker_killed_once_from_outside_blames_no_node(tmp_path):
+    def kill_once(ops):
+        if not (tmp_path / "done").exists():
+            (tmp_path / "done").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    result = ot.check(parse(CHAIN), Moody(kill_once))
+    assert verdicts(result) == {None: "crash"}
+    assert "from outside" in result.problems.message.item()
 
 
 def test_disorder_that_the_backend_minds():
