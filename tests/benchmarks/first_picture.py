@@ -3,6 +3,7 @@
 import argparse
 import logging
 import math
+import shutil
 import statistics
 import subprocess
 import sys
@@ -75,9 +76,10 @@ def main():
     parser.add_argument("model", nargs="?", type=Path, help="Kokoro, unless a file is given")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
-    path = args.model.absolute() if args.model else hub_file(*KOKORO)
     logging.disable(logging.INFO)
     with lab() as server:
+        given = args.model or hub_file(*KOKORO)
+        path = shutil.copy(given, server.folder / given.name)  # Netron does not follow the hub cache's links
         runs = [
             (time_netron(server.browser, path), *time_explorer(server, path), time_show(path))
             for _ in range(args.runs)
