@@ -17,7 +17,7 @@ from onnxtool.core.problems import Problem
 from onnxtool.draw import names
 from onnxtool.draw.groups import Group, Tree
 from onnxtool.draw.scene import Box
-from onnxtool.graph import schemas
+from onnxtool.graph import ir_ports, schemas
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.text import tensor_text
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, shape_text, type_of, type_text
@@ -120,13 +120,9 @@ class Writer:
 
     def _node(self, node: Node, frame: Group | None) -> Card:
         card = Card(clip(node.op, 36) or "?", clip(_hint(node, frame), 22), clip(node.label, 200))
-        schema = schemas.schema_of(node) if self.tree.graph.format == "onnx" else None
         for place, value in enumerate(node.inputs):
             if value and self.tree.stored(value):
-                formal = schemas.parameter(list(schema.inputs), place) if schema else None
-                many = schema and formal and formal.option == formal.option.Variadic
-                name = formal.name if formal and not many else f"#{place}"
-                card.rows.append((name, self._stored(value)))
+                card.rows.append((self._role(node, place) or f"#{place}", self._stored(value)))
                 if len(card.rows) > MAX_ROWS:
                     card.rows[-2:] = [("…", count(len(node.inputs), "input"))]
                     break
@@ -140,6 +136,13 @@ class Writer:
         card.width = max([36, head, *(text_width(line, SMALL_SIZE) for line in lines)]) + 2 * PAD
         card.height = HEAD + LINE * len(lines) + 6 * (bool(card.rows) + bool(card.reasons))
         return card
+
+    def _role(self, node: Node, place: int) -> str:
+        if self.tree.graph.format != "onnx":
+            return ir_ports.input_role(node.op, place)
+        schema = schemas.schema_of(node)
+        formal = schemas.parameter(list(schema.inputs), place) if schema else None
+        return formal.name if formal and formal.option != formal.option.Variadic else ""
 
     def _stored(self, value: Value) -> str:
         tensor = value.constant

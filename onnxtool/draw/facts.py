@@ -13,7 +13,7 @@ from onnx import TensorProto, defs, helper
 from onnxtool.core.display import byte_size, count, printable
 from onnxtool.core.problems import Problem
 from onnxtool.draw.cards import Types, clip
-from onnxtool.graph import schemas, text
+from onnxtool.graph import ir_ports, schemas, text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import tensor_bytes, type_text
@@ -63,7 +63,10 @@ def node_facts(graph: Graph, types: Types, node: Node, problems: Sequence[Proble
         for place, value in enumerate(values[:MAX_ITEMS]):
             role = schemas.parameter(roles, place)
             row = _tensor(graph, types, value, _maker(value) if reading else value.consumers) if value else {}
-            rows.append(row | {"role": role.name if role else "", "about": role.description if role else ""})
+            port = ir_ports.input_role(node.op, place) if reading and graph.format != "onnx" else ""
+            rows.append(
+                row | {"role": role.name if role else port, "about": role.description if role else ""}
+            )
         return rows
 
     domain = node.domain or "ai.onnx"

@@ -15,6 +15,7 @@ from onnxtool.draw import facts, layout, search
 from onnxtool.draw.overlay import Overlay, Scale, short_number
 from onnxtool.draw.rows import table_data
 from onnxtool.draw.view import View
+from tests.ir import convnet
 from tests.support import CASES, cases, parse
 
 HOSTILE = ['<script>alert("x")</script>', "a\\", "&amp; \\N {a|b}", "</text>\x00\uffff", "<b>"]
@@ -42,6 +43,11 @@ def test_constants_are_lines_in_their_consumer():
     assert "Constant" not in words
     assert " ".join(words).count("MatMul B 2×5 Pow Y = 2") == 1
     assert (words.count("n×5"), texts(ot.load(model).svg(shapes=True)).count("n×5")) == (1, 2)
+
+
+def test_the_constants_of_an_ir_layer_are_named_by_their_role():
+    words = " ".join(texts(ot.load(convnet()).svg()))
+    assert "kernel " in words and "axes = [2, 3]" in words
 
 
 def test_a_problem_is_drawn_with_its_reason_even_on_a_constant(minilm):
