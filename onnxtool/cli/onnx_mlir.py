@@ -10,12 +10,19 @@ RAW = True
 
 def run(words: list[str]) -> int:
     from onnxtool.backends.onnx_mlir import wrapper
+    from onnxtool.backends.onnx_mlir.launchers import Absent
     from onnxtool.core import progress
 
     def echo(text: str) -> None:
         print("\n".join(map(printable, text.expandtabs().splitlines())), flush=True)
 
-    if {"-h", "--help"} & set(words):  # the compiler's own help follows, if there is a compiler
+    if wants_help := {"-h", "--help"} & set(words):  # the compiler's own help follows, if there is one
         echo(__doc__ or "")
     with progress.watching(progress.Watcher(on_log=echo)):
-        return wrapper.run(words)
+        try:
+            return wrapper.run(words)
+        except Absent as error:
+            if not wants_help:
+                raise
+            echo(f"\n{error}")
+            return 0

@@ -60,3 +60,11 @@ def test_pull_is_ours_and_the_rest_is_the_compilers(docker, capsys):
     assert main(["onnx-mlir", "--pull", "--version"]) == 0
     assert len(docker.calls("pull")) == 1
     assert "onnx-mlir version 0.4.2" in capsys.readouterr().out
+
+
+def test_help_needs_no_compiler(monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("ONNX_MLIR_HOME", raising=False)
+    assert main(["onnx-mlir", "--help"]) == 0
+    assert "--pull" in capsys.readouterr().out
+    assert main(["onnx-mlir", "net.onnx"]) == 2
