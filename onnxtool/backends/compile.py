@@ -90,6 +90,8 @@ class Launch:
         self.backend = resolve(backend, self.model.graph).with_flags(flags)
         self._graph = with_shapes(self.model.graph, shapes) if shapes else self.model.graph
         self._out = None if out is None else Path(out).expanduser().absolute()
+        if self._out and not files.is_utf8(self._out):
+            raise OutputError(f"Compilers cannot write to {str(out)!r}, which is not UTF-8. Choose another.")
         self._to_folder = str(out).endswith(("/", os.sep))
         self._timeout = timeout
         self._build: Build | None = None

@@ -51,6 +51,11 @@ def staged(folder: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]:
             cleanup.release(stage)
 
 
+def is_utf8(path: Path) -> bool:
+    """Whether a backend can be given this path: their bindings take no other bytes."""
+    return os.fsencode(path).decode(errors="replace") == str(path)
+
+
 def _need_room(stage: Path) -> None:
     """Raise `OSError` if the disk is full. Native writers hide that, and the model would get the blame."""
     with tempfile.TemporaryFile(dir=stage) as probe:

@@ -142,6 +142,8 @@ def on_disk(graph: Graph) -> Iterator[Path]:
 def _opens_in_place(graph: Graph) -> bool:
     """Backends choose a reader by the suffix, and refuse external data behind a link."""
     source = graph.weights.source
+    if not files.is_utf8(source.local()):
+        return False
     if graph.format != "onnx":
         return True
     if source.local().suffix != ".onnx":

@@ -1,3 +1,4 @@
+import os
 import shlex
 
 import numpy as np
@@ -97,3 +98,13 @@ def test_an_unknown_flag_is_refused(backend):
 
 def test_flags_reach_check_too():
     assert ot.check(ot.samples.load("fusion"), resolve("onnxruntime").with_flags("--level=none")).ok
+
+
+@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
+def test_a_path_that_is_not_utf8_is_not_the_models_fault(backend, tmp_path):
+    folder = tmp_path / os.fsdecode(b"caf\xe9")
+    path = ot.samples.load("classifier").save(folder / "model.onnx")
+    assert ot.check(path, backend).ok
+    assert ot.compile(path, backend, out=tmp_path / "out").ok
+    with pytest.raises(ot.OnnxToolError, match="not UTF-8"):
+        ot.compile(path, backend, out=folder)
