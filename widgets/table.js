@@ -4,6 +4,7 @@ import { counted, fill, h, setTrait } from "./dom.js";
 const ROW_HEIGHT = 26;
 const WRAPPED_ROW_HEIGHT = 66;
 const SPARE_ROWS = 6;
+const MAX_KINDS = 100;
 const BOLD = ["op", "cause"]; // as in table.css
 
 function cellText(column, row) {
@@ -25,25 +26,45 @@ function track(column) {
   return longest <= 12 ? `minmax(${width}px, ${longest}fr)` : `minmax(104px, ${Math.min(longest, 40)}fr)`;
 }
 
+/** The sets of rows that agree in the named columns, largest first. None if that would sum up nothing. */
+function kindsOf(columns, names) {
+  const chosen = columns.filter((column) => names.includes(column.name));
+  const kinds = new Map();
+  chosen[0]?.cells.forEach((_, row) => {
+    const words = chosen.map((column) => cellText(column, row));
+    const key = JSON.stringify(words);
+    if (!kinds.has(key)) kinds.set(key, { words, rows: new Set() });
+    kinds.get(key).rows.add(row);
+  });
+  const sorted = [...kinds.values()].sort((a, b) => b.rows.size - a.rows.size);
+  return sorted.length > 1 && sorted[0].rows.size > 1 ? sorted.slice(0, MAX_KINDS) : [];
+}
+
 export function buildTable(root, model, watch) {
   let columns = [];
   let order = []; // the rows that pass the filter, as sorted
   let texts = null; // each row in lower case, made for the first filter
   let sort = null;
+  let kinds = [];
+  let kind = null; // the one that is shown alone
   let rowHeight = ROW_HEIGHT;
 
   const filter = h("input.ot-input", { type: "search", placeholder: "Filter", oninput: arrange });
   const tally = h("span.ot-note");
   const bar = h("div.ot-bar", {}, filter, tally);
+  const summary = h("div.ot-kinds");
   const head = h("div.ot-head", { role: "row" });
   const body = h("div.ot-body");
   const empty = h("div.ot-empty");
   const scroller = h("div.ot-scroller", { role: "grid", tabIndex: 0, onscroll: paint, onkeydown: step }, head, body);
-  root.append(bar, scroller, empty);
+  root.append(summary, bar, scroller, empty);
 
   function load() {
     columns = model.get("_data").columns ?? [];
-    texts = null;
+    texts = kind = null;
+    kinds = kindsOf(columns, model.get("_data").kinds ?? []);
+    fill(summary, kinds.map(kindButton));
+    summary.hidden = !kinds.length;
     if (!columns.some((column) => column.name === sort?.name)) sort = null;
     rowHeight = columns.some((column) => column.wrap) ? WRAPPED_ROW_HEIGHT : ROW_HEIGHT;
     root.style.setProperty("--tracks", columns.filter((column) => !column.wrap).map(track).join(" "));
@@ -54,9 +75,11 @@ export function buildTable(root, model, watch) {
   function arrange() {
     const { rows = 0, total = 0 } = model.get("_data");
     const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
-    order = Array.from({ length: rows }, (_, row) => row);
+    const all = Array.from({ length: rows }, (_, row) => row);
+    order = kind ? [...kind.rows] : all;
+    kinds.forEach((each, place) => summary.children[place].setAttribute("aria-pressed", each === kind));
     if (words.length) {
-      texts ??= order.map((row) => columns.map((column) => column.cells[row]).join("\n").toLowerCase());
+      texts ??= all.map((row) => columns.map((column) => column.cells[row]).join("\n").toLowerCase());
       order = order.filter((row) => words.every((word) => texts[row].includes(word)));
     }
     if (sort) {
@@ -73,6 +96,17 @@ export function buildTable(root, model, watch) {
     body.style.height = `${order.length * rowHeight}px`;
     scroller.scrollTop = 0;
     paint();
+  }
+
+  function kindButton(own) {
+    const onclick = () => {
+      kind = own === kind ? null : own;
+      arrange();
+      if (order.length && !order.includes(model.get("selected"))) setTrait(model, "selected", order[0]);
+    };
+    const [first, ...others] = own.words;
+    const parts = [`${own.rows.size.toLocaleString("en")} `, h("b", {}, first), " ", h("span", {}, others.join(" "))];
+    return h("button.ot-button", { title: "Show only these", onclick }, parts);
   }
 
   function heading({ name, numeric }) {
@@ -129,7 +163,13 @@ export function buildTable(root, model, watch) {
   }
 
   watch("_data", load);
-  watch("selected", reveal);
+  watch("selected", () => {
+    if (kind && model.get("selected") !== null && !kind.rows.has(model.get("selected"))) {
+      kind = null;
+      arrange();
+    }
+    reveal();
+  });
   watch("empty", () => fill(empty, model.get("empty")));
   const resized = new ResizeObserver(reveal);
   resized.observe(scroller);

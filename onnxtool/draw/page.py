@@ -41,7 +41,7 @@ def page(view: View, title: str) -> str:
     docs = {node["doc"]["title"]: node["doc"] for node in nodes if node["doc"]}
     for node in nodes:
         node["doc"] = node["doc"] and node["doc"]["title"]  # stored once, not once a node
-    problems = problems_table(findings)
+    problems = problems_table(findings)[["node", "op", "cause", "name", "message"]]
     data = {
         "title": title,
         "pictures": pictures,
@@ -50,7 +50,7 @@ def page(view: View, title: str) -> str:
         "nodes": nodes,
         "docs": docs,
         "tables": {
-            "Problems": table_data(problems[["node", "op", "cause", "name", "message"]], wrap="message"),
+            "Problems": table_data(problems, wrap="message", kinds=("op", "cause")),
             "Ops": table_data(tables.ops(graph)),
             "Nodes": table_data(tables.nodes(graph)[["id", "op", "name", "outputs"]]),
             "Weights": table_data(tables.weights(graph)[["name", "dtype", "shape", "bytes"]]),

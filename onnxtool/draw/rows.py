@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.core.errors import InputError
@@ -14,7 +15,8 @@ MAX_ROWS = 200_000
 MAX_CELL = 1000
 
 
-def table_data(frame: pd.DataFrame, *, wrap: str | None = None) -> dict[str, Any]:
+def table_data(frame: pd.DataFrame, *, wrap: str | None = None, kinds: Sequence[str] = ()) -> dict[str, Any]:
+    """Rows that agree in the columns `kinds` are counted above the table, and can be shown alone."""
     import pandas as pd
 
     if not isinstance(frame, pd.DataFrame):
@@ -28,7 +30,7 @@ def table_data(frame: pd.DataFrame, *, wrap: str | None = None) -> dict[str, Any
         present = column.astype(object).where(column.notna(), None).tolist()
         cells = [_number(cell) for cell in present] if numeric else [_text(cell) for cell in present]
         columns.append({"name": str(name), "numeric": numeric, "wrap": name == wrap, "cells": cells})
-    return {"columns": columns, "rows": len(shown), "total": len(frame)}
+    return {"columns": columns, "rows": len(shown), "total": len(frame), "kinds": list(kinds)}
 
 
 def _number(cell: float | None) -> float | str | None:

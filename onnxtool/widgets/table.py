@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import traitlets
@@ -19,6 +20,7 @@ class Table(Panel):
     """Shows `frame`. `selected` is the position in `frame` of the chosen row, however it is sorted.
 
     The column named `wrap` gets lines of its own under each row. `empty` is shown in place of no rows.
+    Rows that agree in the columns `kinds` are counted on a button, which shows them alone.
     """
 
     _esm = bundle("table_widget.js")
@@ -28,8 +30,15 @@ class Table(Panel):
     empty = traitlets.Unicode("No rows.").tag(sync=True)
     _data = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, frame: pd.DataFrame | None = None, *, wrap: str | None = None, **traits: Any) -> None:
-        self._wrap = wrap
+    def __init__(
+        self,
+        frame: pd.DataFrame | None = None,
+        *,
+        wrap: str | None = None,
+        kinds: Sequence[str] = (),
+        **traits: Any,
+    ) -> None:
+        self._wrap, self._kinds = wrap, kinds
         super().__init__(**traits)
         self.frame = frame
 
@@ -39,7 +48,7 @@ class Table(Panel):
 
     @frame.setter
     def frame(self, frame: pd.DataFrame | None) -> None:
-        data = {} if frame is None else table_data(frame, wrap=self._wrap)
+        data = {} if frame is None else table_data(frame, wrap=self._wrap, kinds=self._kinds)
         self._frame = frame
         with self.hold_sync():
             self.selected = None

@@ -66,7 +66,7 @@ def visible(widget: w.DOMWidget, shown: object) -> None:
 
 class ProblemsPage(Page):
     def __init__(self) -> None:
-        self.table = NodeTable(wrap="message")
+        self.table = NodeTable(wrap="message", kinds=("op", "cause"))
         self.notes = Log(title="Notes").add_class("ot-aside")
         self.detail = Log().add_class("ot-aside")
         self._findings: list[Problem] = []

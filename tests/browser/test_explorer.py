@@ -90,6 +90,25 @@ def test_two_explorers_linked_selection_dark_theme_and_reload(notebook):
     notebook.until(f"e.selected == {ids[1]}")
 
 
+def test_problems_are_counted_by_kind(notebook, tmp_path):
+    steps = "a = Erf(x) b = Erf(a) c = Tan(b) y = Erf(c)"
+    file = tmp_path / "kinds.onnx"
+    onnx.save(
+        onnx.parser.parse_model(
+            f'<ir_version: 8, opset_import: ["": 13]> g (double[2] x) => (double[2] y) {{ {steps} }}'
+        ),
+        file,
+    )
+    output = explore(notebook, f"{str(file)!r}, 'onnxruntime'")
+    kinds, rows = output.locator(".ot-kinds > button"), output.locator(".ot-row:visible")
+    expect(kinds).to_have_text(["3 Erf dtype", "1 Tan dtype"])
+    kinds.last.click()
+    expect(rows).to_have_count(1)
+    notebook.until("e.selected == 2")
+    notebook.value("setattr(e, 'selected', 3)")  # a node of another kind must not stay hidden
+    expect(rows).to_have_count(4)
+
+
 def test_markup_in_names_stays_text(notebook, lab, tmp_path):
     model = onnx.load(CASES / "reader/odd_names.onnx")
     markup = '<img src=x onerror="document.title=1"><u>$x$'
