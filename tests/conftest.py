@@ -21,6 +21,15 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
+def browser():
+    """Shared, since a process can have only one Playwright running."""
+    from tests.browser.jupyter import chromium
+
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="session")
 def minilm():
     return support.hub_file(*support.MINILM)
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import netron.server
 
 from onnxtool.core import cleanup
-from tests.browser.jupyter import lab, private_page
+from tests.browser.jupyter import chromium, lab, private_page
 from tests.support import KOKORO, hub_file
 
 GROUPS = 3
@@ -77,7 +77,7 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     logging.disable(logging.INFO)
-    with lab() as server:
+    with chromium() as browser, lab(browser) as server:
         given = args.model or hub_file(*KOKORO)
         path = shutil.copy(given, server.folder / given.name)  # Netron does not follow the hub cache's links
         runs = [

@@ -12,8 +12,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def lab():
-    with jupyter.lab() as server:
+def lab(browser):
+    with jupyter.lab(browser) as server:
         yield server
 
 

@@ -1,6 +1,6 @@
 """Drives a real JupyterLab, or Notebook 7, in Chromium. Benchmarks and screenshots use it too:
 
-with lab() as server, server.notebook() as notebook:
+with chromium() as browser, lab(browser) as server, server.notebook() as notebook:
     notebook.run("import onnxtool as ot; ot.explore(...)").screenshot(path="explorer.png")
 """
 
@@ -91,8 +91,8 @@ def private_page(browser, *, width=1400, height=1000, scale=1):
 
 
 @contextlib.contextmanager
-def lab():
-    """A server under a base URL like JupyterHub's, with settings of its own, and a browser."""
+def lab(browser):
+    """A server under a base URL like JupyterHub's, with settings of its own."""
     with cleanup.scratch() as home:
         for name, values in SETTINGS.items():
             file = home / "settings" / f"{name}.jupyterlab-settings"
@@ -120,8 +120,7 @@ def lab():
         env = {name: str(home / folder) for name, folder in folders.items()} | {"JUPYTER_TOKEN": token}
         child = Child([sys.executable, "-m", "jupyterlab", *options], cwd=home / "work", env=env)
         try:
-            with chromium() as browser:
-                yield Lab(browser, _address(child, home / "runtime"), token, home / "work")
+            yield Lab(browser, _address(child, home / "runtime"), token, home / "work")
         finally:
             child.process.terminate()  # it then ends its kernels, which are in groups of their own
             child.exited(30)

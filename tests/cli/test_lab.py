@@ -23,7 +23,7 @@ def test_an_edited_tutorial_is_kept_and_a_deleted_one_comes_back(tmp_path):
 
 
 @pytest.mark.browser
-def test_the_tour_opens_and_shows_a_red_node_with_its_reason(tmp_path):
+def test_the_tour_opens_and_shows_a_red_node_with_its_reason(browser, tmp_path):
     (tmp_path / "my work").mkdir()
     env = {"HOME": str(tmp_path), "JUPYTER_RUNTIME_DIR": str(tmp_path), "JUPYTER_TOKEN": os.urandom(8).hex()}
     argv = [sys.executable, "-m", "onnxtool", "lab", "--no-browser", "--port", "0"]
@@ -32,7 +32,7 @@ def test_the_tour_opens_and_shows_a_red_node_with_its_reason(tmp_path):
     )
     try:
         url = jupyter._address(server, tmp_path)
-        with jupyter.chromium() as browser, jupyter.private_page(browser, height=4000) as page:
+        with jupyter.private_page(browser, height=4000) as page:
             page.goto(f"{url}?token={env['JUPYTER_TOKEN']}")
             expect(page.get_by_role("heading", name="A five-minute tour")).to_be_visible()
             expect(page.locator(".jp-StatusBar-TextItem", has_text="Idle")).to_be_visible()
