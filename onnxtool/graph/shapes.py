@@ -106,15 +106,9 @@ def _infer(model: ModelProto, symbolic: bool) -> GraphProto:
     logging.disable(logging.WARNING)
     try:
         if symbolic:
-            import onnx_ir
-            from onnx_shape_inference import infer_symbolic_shapes
+            from onnxtool.graph.symbolic import infer as infer_symbolic
 
-            # It refuses some valid models and raises on a conflict; what it found before that still holds.
-            with contextlib.suppress(Exception):
-                converted = onnx_ir.from_proto(model)
-                with contextlib.suppress(Exception):
-                    infer_symbolic_shapes(converted, warn_on_missing=False)
-                model = onnx_ir.to_proto(converted)
+            model = infer_symbolic(model)
         for propagate in (True, False):
             with contextlib.suppress(Exception):
                 model = onnx.shape_inference.infer_shapes(model, data_prop=propagate)

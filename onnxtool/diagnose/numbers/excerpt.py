@@ -17,7 +17,7 @@ from onnxtool.graph.constants import RANDOM_OPS
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import is_tensor, shape_of
+from onnxtool.graph.types import Dim, is_tensor, shape_of
 
 Known = Mapping[Value, Any]
 
@@ -95,7 +95,7 @@ class Excerpts:
         for value in {value for node in nodes for value in node.reads}:
             if value.producer not in kept and value in known:
                 item = known[value]
-                if static or shape_of(types.get(value)) is None:
+                if static or not _holds(value, shape_of(types.get(value)), item):
                     types[value] = self.type_of(value, item)
                 if value in (self.fixed if static else self.folded) and isinstance(item, np.ndarray):
                     constants[value] = numpy_helper.from_array(item)
@@ -143,6 +143,14 @@ class Excerpts:
         first = item[0] if isinstance(item, list) and item else None
         dtype = onnx_dtype(first.dtype) if isinstance(first, np.ndarray) else TensorProto.FLOAT
         return helper.make_sequence_type_proto(helper.make_tensor_type_proto(dtype, None))
+
+
+def _holds(value: Value, shape: tuple[Dim, ...] | None, item: Any) -> bool:
+    """Inference can be wrong, and a run knows better. What the model declares stays: it may be the fault."""
+    if shape is None or value.declared is not None or not isinstance(item, np.ndarray):
+        return shape is not None
+    sizes = zip(shape, item.shape, strict=False)
+    return len(shape) == item.ndim and all(dim == size for dim, size in sizes if isinstance(dim, int))
 
 
 def within(node: Node) -> list[Node]:

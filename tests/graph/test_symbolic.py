@@ -1,0 +1,30 @@
+import pytest
+
+import onnxtool as ot
+from tests.support import parse
+
+QUANTIZED = "q = Cast<to = 2>(x) y = com.microsoft.{}(q, scale, zero, scale, zero)"
+
+
+@pytest.mark.parametrize(
+    ("nodes", "shape"),
+    [
+        ("y, z = Split<axis = 2>(x, two)", ("n", 1, None, 4)),
+        (
+            "s = Shape<start = 1, end = 2>(x) t = Sub(six, s) u = Concat<axis = 0>(s, t) "
+            "z, y = Split<axis = -2>(x, u)",
+            ("n", 1, 5, 4),
+        ),
+        ("y, z = Split<axis = 2, num_outputs = 2>(x)", ("n", 1, 3, 4)),
+        ("y = Squeeze(x, one)", None),
+        ("y = Squeeze(x)", None),
+        ("s = Shape<start = 1, end = 2>(x) y = Squeeze(x, s)", ("n", 6, 4)),
+        ("y = Unique<axis = 2>(x)", ("n", 1, None, 4)),
+        (QUANTIZED.format("QLinearGlobalAveragePool"), ("n", 1, 1, 1)),
+        (QUANTIZED.format("QLinearAveragePool<kernel_shape = [2, 2]>"), ("n", 1, None, None)),
+    ],
+)
+def test_no_size_is_stated_that_a_run_could_contradict(nodes, shape):
+    header = "g (float[n, 1, 6, 4] x, int64[1] one, int64[2] two, float scale, uint8 zero) => (y)"
+    model = ot.load(parse(f"{header} <int64[1] six = {{6}}> {{ {nodes} }}", com_microsoft=1))
+    assert model.tensors.set_index("name")["shape"]["y"] == shape
