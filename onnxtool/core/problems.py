@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Literal
@@ -53,6 +54,8 @@ class Problem:
     evidence: Evidence = "measured"
 
 
+_FIGURE = re.compile(r"(?<=off by )[\d.,e+-]+%?")  # differs from node to node, where the fault is the same
+
 COLUMNS = [field.name for field in fields(Problem)]
 
 
@@ -67,14 +70,16 @@ def summary_table(problems: Iterable[Problem]) -> pd.DataFrame:
     """Problems grouped by op and cause: the whole model's first, then the largest groups."""
     import pandas as pd
 
-    groups: dict[tuple[str, str, str], list[str]] = {}
+    groups: dict[tuple[str, str, str], list[Problem]] = {}
     for p in problems:
-        labels = groups.setdefault((p.op or "", p.cause, p.message), [])
-        if p.node is not None:
-            labels.append(p.name or p.output or f"#{p.node}")
-    rows = [
-        (op or "(model)", len(labels), cause, message, ", ".join(labels[:3]) + (", …" if labels[3:] else ""))
-        for (op, cause, message), labels in groups.items()
-    ]
+        groups.setdefault((p.op or "", p.cause, _FIGURE.sub("", p.message)), []).append(p)
+    rows = []
+    for (op, cause, _), group in groups.items():
+        labels = [p.name or p.output or f"#{p.node}" for p in group if p.node is not None]
+        where = ", ".join(labels[:3]) + (", …" if labels[3:] else "")
+        message = group[0].message
+        if any(p.message != message for p in group):
+            message += " The others' figures differ."
+        rows.append((op or "(model)", len(labels), cause, message, where))
     rows.sort(key=lambda row: (row[1] > 0, -row[1]))
     return pd.DataFrame(rows, columns=["op", "nodes", "cause", "message", "where"])

@@ -261,3 +261,28 @@ def test_a_match_that_says_little_is_not_passed_off_as_one():
     assert "no finite number in y" not in str(ot.compare(CHAIN, "onnxruntime"))
     assert "no finite number in y" in str(ot.compare(CHAIN, "onnxruntime", inputs=np.full((1, 6), np.nan)))
     assert "with itself" in ot.compare(CHAIN, "openvino", reference="openvino").headline
+
+
+def test_a_reference_that_trips_over_its_own_mistake_convicts_nobody():
+    """The evaluator's MaxPool counts indices anew in each channel, which puts these out of bounds."""
+    model = parse("""g (float[1, 3, 2, 2] x) => (float[1, 3, 2, 2] y)
+        <int64[3, 1, 1] starts = {0, 4, 8}, float[4] table = {5, 6, 7, 8}> {
+        pooled, places = MaxPool<kernel_shape = [1, 1]>(x)
+        own = Sub(places, starts)
+        y = Gather(table, own)
+    }""")
+    assert blamed(ot.compare(model, "onnxruntime")) == {}
+
+
+def test_the_cause_of_a_failure_at_run_time_is_found_by_varying_the_node():
+    model = parse("""g (double[2, 1, 1] x, double[1, 3, 1] w, double[1, 3, 1] r) => (double[2, 1, 1, 1] y) {
+        y = GRU<hidden_size = 1>(x, w, r)
+    }""")
+    (problem,) = ot.compare(model, "onnxruntime").findings
+    assert (problem.stage, problem.cause) == ("run", "dtype")
+
+
+def test_the_summary_has_one_row_for_nodes_that_are_wrong_by_different_amounts():
+    result = ot.compare(CHAIN, Flawed("Sin", "Exp"))
+    assert result.problems["message"].nunique() == 2
+    assert result.summary[["op", "nodes", "cause"]].values.tolist() == [["Sin", 2, "wrong-result"]]

@@ -1,6 +1,7 @@
 """Why a node is refused: found by varying one thing at a time, and else from the backend's words."""
 
 import re
+from collections.abc import Iterable, Iterator
 
 from onnxtool.backends.base import Backend
 from onnxtool.core import worker
@@ -8,7 +9,7 @@ from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.blame.failure import short_reason
 from onnxtool.diagnose.blame.trials import SMALL_TIMEOUT, Trials
-from onnxtool.diagnose.blame.variations import KINDS, standard_fault, variations
+from onnxtool.diagnose.blame.variations import KINDS, Variation, standard_fault, variations
 from onnxtool.diagnose.blame.whole import expands_functions
 from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
@@ -22,6 +23,12 @@ def broken_rule(probe: Graph) -> Reason | None:
     return outcome.value if outcome.ok else None
 
 
+def varied(probe: Graph, kinds: Iterable[str]) -> Iterator[Variation]:
+    for kind in kinds:
+        made = worker.call(variations, probe, kind, timeout=SMALL_TIMEOUT, lane="shapes")
+        yield from made.value if made.ok else ()
+
+
 def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
     """The cause of the failure of a one-node model, and a sentence on it."""
     node = probe.nodes[0]
@@ -30,11 +37,9 @@ def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
     if node.function and not expands_functions(trials):
         return "function", f"The call of the local function {node.op} is not expanded."
     stated = stated_cause(trials.backend, outcome)
-    for kind in KINDS:
-        made = worker.call(variations, probe, kind, timeout=SMALL_TIMEOUT, lane="shapes")
-        for variation in made.value if made.ok else ():
-            if trials.attempt(probe.derive(variation.model), small=True).ok:
-                return variation.cause, variation.message
+    for variation in varied(probe, KINDS):
+        if trials.attempt(probe.derive(variation.model), small=True).ok:
+            return variation.cause, variation.message
     if stated == "op":
         where = "" if schemas.versions(node.op, node.domain) else f" from the domain {node.domain}"
         return "op", f"{node.op}{where} is not implemented."

@@ -48,6 +48,10 @@ class Pieces:
         tensor = value.constant if value.constant is not None else self.constants.get(value)
         return tensor if isinstance(tensor, TensorProto) else None
 
+    def weight(self, node: Node) -> int:
+        """The bytes of constants that go into a piece with the node."""
+        return sum(tensor_bytes(tensor) for value in node.reads if (tensor := self._constant(value)))
+
     def signature(self, node: Node, *, exact: bool = False) -> Hashable:
         """Equal for nodes that a backend will treat alike; if `exact`, in their surroundings as well."""
         live = node in self.graph.live

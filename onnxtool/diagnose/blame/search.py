@@ -25,6 +25,7 @@ from onnxtool.graph.types import dtype_of, shape_of
 
 _NEIGHBOURS = 24  # enough for the patterns that optimisers fuse
 _BATCH = 32
+_HEAVY = 8 << 20  # bytes of weights
 _MAX_ALLIES = 200
 _MAX_SLOW_GROUP = 25  # more nodes than this do not hang together: the model is just slow
 _OWN_CAUSES = ("op", "function", "dtype")  # no knowledge of shapes or constants can take these away
@@ -116,8 +117,11 @@ class _Search:
         # A compile costs much the same for one node as for many, but each hang or crash is dear.
         size = 1 if self.failure.startswith(("timeout", "crash")) else _BATCH
         plain = [group[0] for group in groups if not group[0].bodies]
-        batches = [plain[start : start + size] for start in range(0, len(plain), size)]
-        batches += [group[:1] for group in groups if group[0].bodies]
+        # A batch is compiled again for each fault in it, so large weights would be loaded over and over.
+        heavy = [node for node in plain if self.pieces.weight(node) > _HEAVY]
+        light = [node for node in plain if node not in heavy]
+        batches = [light[start : start + size] for start in range(0, len(light), size)]
+        batches += [[node] for node in heavy] + [group[:1] for group in groups if group[0].bodies]
         failing: set[Node] = set()
         for index, batch in enumerate(batches):
             progress.report("Probing nodes", index, len(batches))

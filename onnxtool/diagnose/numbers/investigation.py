@@ -28,6 +28,7 @@ from onnxtool.diagnose.numbers import bodies, noise, verdicts
 from onnxtool.diagnose.numbers.excerpt import Excerpts
 from onnxtool.diagnose.numbers.opinions import Panel
 from onnxtool.diagnose.numbers.reference import run_reference
+from onnxtool.diagnose.numbers.run_cause import run_cause
 from onnxtool.diagnose.numbers.tolerance import Difference, difference, worst
 from onnxtool.diagnose.numbers.trace import Trace, differences, trace_apart, trace_backend
 from onnxtool.diagnose.numbers.values import Values
@@ -190,8 +191,13 @@ class Investigation:
         inner = self._look_inside(fault.nodes[0]) if len(fault.nodes) == 1 else []
         self.faults += inner or [fault]
 
+    def _disputed(self, node: Node) -> list[Value]:
+        return [value for value in node.reads if value in self.gaps and not self.gaps[value].ok]
+
     def _find_wrong_nodes(self) -> None:
-        before = ancestors(value for value, gap in self.ends.items() if not gap.ok)
+        # A reference that is wrong about one node may go on to fail on the next, and give no outputs.
+        stuck = [value for node in self.expected.failures for value in self._disputed(node)]
+        before = ancestors([*stuck, *(value for value, gap in self.ends.items() if not gap.ok)])
         suspects = [
             node
             for node in self.excerpts.nodes
@@ -253,7 +259,7 @@ class Investigation:
         for node in self.excerpts.nodes:
             objection = self.panel.objection(self.expected.failures.get(node, {}))
             outcome = self.actual.failures.get(node, {}).get(self.backend)
-            if objection and node not in self.refused:
+            if objection and node not in self.refused and (outcome or not self._disputed(node)):
                 failure = None if self.whole.ok else outcome
                 problem = verdicts.impossible(node, *objection, failure)
                 self._blame(Fault([problem], [node], self, failure or objection[1]), "failed")
@@ -261,10 +267,10 @@ class Investigation:
                 # The whole model compiled, so a piece that does not is the doing of the cut.
                 piece = self.excerpts.exposed([node], ChainMap(self.expected.values, self.actual.values))
                 if self.backend.attempt(piece.graph, timeout=self.timeout).ok:
-                    self._blame(
-                        Fault(verdicts.failure([node], self.backend, outcome), [node], self, outcome),
-                        "failed",
-                    )
+                    (problem,) = verdicts.failure([node], self.backend, outcome)
+                    if problem.cause == "unknown":
+                        problem = replace(problem, cause=run_cause(piece, self.backend, self.timeout))
+                    self._blame(Fault([problem], [node], self, outcome), "failed")
 
     def _find_amplifiers(self, wrong: set[Node]) -> bool:
         """Returns whether noise explains the outputs, which leaves no way to see a further fault."""

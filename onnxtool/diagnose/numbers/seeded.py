@@ -135,6 +135,8 @@ class _Maker:
             return np.full(shape, min(_LENGTH, top - 1))
         if value.name.lower() in ("sr", "sample_rate", "sampling_rate"):
             return np.full(shape, _SAMPLES)
+        if bits(dtype) > 8 and any(not schemas.schema_of(node) for node, _ in uses):
+            return random.integers(0, 2, shape)  # an op that we do not know may look them up in any table
         # Bytes are data, such as pixels; wider integers are more often counts or divisors.
         return random.integers(1, top if bits(dtype) <= 8 else 5, shape)
 

@@ -133,7 +133,7 @@ def disagreement(
 ) -> str:
     """A note on references that differ from each other; empty if they do not."""
     sides = [
-        f"{listed(runner.name for runner in runners)} with {side}"
+        f"{listed(runner.name for runner in runners)} side{'s' * (len(runners) == 1)} with {side}"
         for runners, side in ((opinions.with_backend, backend.name), (opinions.with_neither, "neither"))
         if runners
     ]
@@ -142,5 +142,5 @@ def disagreement(
     ending = f" So {reference.name} is outvoted, and the node is not blamed." if outvoted else ""
     return (
         f"The references disagree on {node.op} {node.label}. Where {reference.name} and {backend.name} "
-        f"differ, the others side so: {'; '.join(sides)}.{ending}"
+        f"differ, {', and '.join(sides)}.{ending}"
     )

@@ -89,3 +89,8 @@ def test_pickles_are_not_loaded(tmp_path):
 def test_a_huge_input_is_not_made_up():
     with pytest.raises(ot.InputError, match="Cannot make up"):
         make_inputs(TEXT, shapes={"length": 10**12})
+
+
+def test_integers_for_an_unknown_op_fit_any_table():
+    model = parse("g (int64[1, 64] kinds) => (y) { y = vendor.Embed(kinds) }", vendor=1)
+    assert set(make_inputs(ot.load(model).graph)["kinds"].flat) == {0, 1}
