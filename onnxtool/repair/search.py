@@ -33,6 +33,7 @@ from onnxtool.repair.declared import believable
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
 from onnxtool.repair.means import Move
+from onnxtool.repair.reasons import why_not
 from onnxtool.repair.step import Step
 from onnxtool.repair.tensor import Declined
 
@@ -209,8 +210,10 @@ class Search:
                 return self._replay(state, fault, position, recipe)
             except Declined as reason:
                 reasons[recipe[0][0].name] = str(reason)
-        said = "; ".join(f"{name}: {reason}" for name, reason in reasons.items())
-        raise Declined(said or f"there is no rule for {fault.problem.op or 'this'}")
+        if fault.problem.cause == "ill-conditioned":
+            raise Declined("the node is right, and only magnifies the rounding of those before it")
+        guilty = members(state, fault, 0, fault.groups[:1]) if len(fault.kinds) == 1 else []
+        raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
 
     def _for_whole(self, state: State, fault: Fault, reasons: dict[str, str]) -> Iterator[tuple[int, Recipe]]:
         for move in whole.moves(self.judge, state.graph, fault.problem):
@@ -245,6 +248,7 @@ class Search:
             if self._trials > MAX_TRIALS:
                 reasons["search"] = f"it gave up after {MAX_TRIALS} trials"
                 return
+            step = None
             try:
                 step = self.apply(piece, move, [node], problem.message)
                 family = {member.output or "" for member in group} | step.added
@@ -255,7 +259,8 @@ class Search:
                 else:
                     rest = self._settle(piece.after(step), family, further)
             except Declined as reason:
-                reasons.setdefault(move.name, str(reason))
+                if step or not move.keeps_op:  # a general means that does not apply explains nothing
+                    reasons.setdefault(move.name, str(reason))
             else:
                 yield position, [(move, fault.kinds[position]), *rest]
 

@@ -77,7 +77,10 @@ def test_what_cannot_be_fixed_stays_and_the_rest_is_mended():
     assert not result.ok and list(result.steps["op"]) == ["Atan"]
     assert list(result.problems["output"]) == ["z"]
     assert result.model.nodes["op"][result.findings[0].node] == "Mystery"
-    assert any("no rule for Mystery" in note for note in result.notes)
+    assert result.notes[-2] == (
+        "No rewrite for Mystery: this op has no rule yet. "
+        'You can add one with `@ot.rules.register("Mystery", domain="acme")`.'
+    )
 
 
 def test_a_model_that_is_itself_wrong_is_not_fixed():

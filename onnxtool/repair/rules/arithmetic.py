@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import Any
 
 import numpy as np
 
@@ -251,16 +250,3 @@ def steep_sign(node: Call, op: Builder) -> Tensor:
     x = node.inputs[0]
     node.warn("Infinities give NaN, and the very smallest numbers give less than 1.", lossy=x.dtype)
     return x / (op.Abs(x) + float(np.finfo(x.dtype).tiny))
-
-
-@rules.register("Binarizer", domain="ai.onnx.ml")
-def binarizer(node: Call, op: Builder) -> Tensor:
-    """Compare with the threshold."""
-    x = node.inputs[0]
-    return op.cast(x > (node["threshold"] if x.is_float else math.floor(node["threshold"])), x.dtype)
-
-
-@rules.register("Scaler", domain="ai.onnx.ml")
-def scaler(node: Call, op: Builder) -> Any:
-    """Subtract the offset and multiply by the scale."""
-    return (op.cast(node.inputs[0], np.float32) - node.get("offset", 0)) * node.get("scale", 1)

@@ -117,10 +117,3 @@ def compress(node: Call, op: Builder) -> Tensor:
     x, condition = node.inputs
     places = op.Reshape(op.NonZero(condition), [-1])
     return op.Gather(op.Reshape(x, [-1]) if node["axis"] is None else x, places, axis=node.get("axis", 0))
-
-
-@rules.register("ArrayFeatureExtractor", domain="ai.onnx.ml")
-def features(node: Call, op: Builder) -> Tensor:
-    """Gather along the last axis."""
-    x, indices = node.inputs
-    return op.Gather(op.Unsqueeze(x, [0]) if x.rank == 1 else x, op.Reshape(indices, [-1]), axis=-1)
