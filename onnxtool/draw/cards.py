@@ -29,6 +29,7 @@ TITLE_SIZE, SMALL_SIZE = 12.5, 10.5
 PAD, HEAD, LINE, GROUP_HEIGHT, PILL_HEIGHT = 10, 26, 15, 50, 22
 MAX_ROWS = 6
 REASON_WIDTH = 44
+_MADE_UP = re.compile(r"(?<![^×])[^×]*_dim_\d[^×]*")  # PyTorch's name for an open size: `Addoutput_dim_1`
 
 
 @dataclass(slots=True)
@@ -74,7 +75,8 @@ class Writer:
         """For instance `int64[batch×8]`. Before two sizes or more, float32 goes without saying."""
         if type_ is None or not is_tensor(type_):
             return "" if type_ is None else clip(type_text(type_), 36)
-        shape = re.sub(r"\w+", lambda word: self._short.get(word[0], word[0]), shape_text(shape_of(type_)))
+        shape = _MADE_UP.sub("?", shape_text(shape_of(type_)))
+        shape = re.sub(r"\w+", lambda word: self._short.get(word[0], word[0]), shape)
         if "×" in shape and dtype_of(type_) in (TensorProto.FLOAT, TensorProto.UNDEFINED):
             return clip(shape, 40)
         sizes = "" if shape in ("", "scalar") else f"[{shape}]"

@@ -45,6 +45,11 @@ def test_constants_are_lines_in_their_consumer():
     assert (words.count("n×5"), texts(ot.load(model).svg(shapes=True)).count("n×5")) == (1, 2)
 
 
+def test_a_size_that_the_exporter_named_is_drawn_as_unknown():
+    model = parse("g (float[n, 3] x) => (float[Negy_dim_0, 3] y) { y = Neg(x) }")
+    assert "?×3" in texts(ot.load(model).svg())
+
+
 def test_the_constants_of_an_ir_layer_are_named_by_their_role():
     words = " ".join(texts(ot.load(convnet()).svg()))
     assert "kernel " in words and "axes = [2, 3]" in words
