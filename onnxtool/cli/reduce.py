@@ -19,7 +19,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with workers_starting(backend="onnx", shapes="onnx_shape_inference"):
+    with workers_starting(backend="onnx", shapes="onnxtool.graph.symbolic"):
         import pandas  # noqa: F401  # the table needs it, and now there is time to spare
 
         from onnxtool.diagnose.reduce import reduce

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import logging
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 
 import onnx
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
@@ -41,8 +41,9 @@ def infer(
     plain.opset_import.extend(helper.make_opsetid(*item) for item in opsets.items())
     _renumber(index.scopes[0], plain.graph, known, weights)
     # onnx's inference is native code that a damaged model can crash. Declared types are the fallback.
-    for symbolic in [True, False] if len(index.nodes) <= MAX_SYMBOLIC_NODES else [False]:
-        outcome = worker.call(_infer, plain, symbolic, timeout=TIMEOUT, lane="shapes")
+    jobs: list[Callable[[bytes], GraphProto]] = [_infer_symbolic, _infer]
+    for job in jobs if len(index.nodes) <= MAX_SYMBOLIC_NODES else jobs[1:]:
+        outcome = worker.call(job, plain.SerializeToString(), timeout=TIMEOUT, lane="shapes")
         if outcome.ok:
             for info in outcome.value.value_info:
                 value = index.values[int(info.name)]
@@ -102,19 +103,19 @@ def _small(tensor: TensorProto | onnx.SparseTensorProto, weights: Weights) -> Te
         return None
 
 
-def _infer(model: ModelProto, symbolic: bool) -> GraphProto:
-    logging.disable(logging.WARNING)
-    try:
-        if symbolic:
-            from onnxtool.graph.symbolic import infer as infer_symbolic
+@functools.lru_cache(maxsize=1)  # a verb asks again for its working copy, which renumbers to the same bytes
+def _infer_symbolic(serialized: bytes) -> GraphProto:
+    from onnxtool.graph import symbolic
 
-            model = infer_symbolic(model)
-        for propagate in (True, False):
-            with contextlib.suppress(Exception):
-                model = onnx.shape_inference.infer_shapes(model, data_prop=propagate)
-                break
-    finally:
-        logging.disable(logging.NOTSET)
+    return _infer(symbolic.infer(ModelProto.FromString(serialized)).SerializeToString())
+
+
+def _infer(serialized: bytes) -> GraphProto:
+    model = ModelProto.FromString(serialized)
+    for propagate in (True, False):
+        with contextlib.suppress(Exception):
+            model = onnx.shape_inference.infer_shapes(model, data_prop=propagate)
+            break
     graphs = [graph for graph in walk.graphs(model.graph) if isinstance(graph, GraphProto)]
     infos = (info for graph in graphs for info in (*graph.input, *graph.value_info, *graph.output))
     return GraphProto(value_info=(info for info in infos if info.name.isdecimal()))

@@ -4,6 +4,7 @@ A wrong size is worse than none: a piece that is cut out with it fails, and a he
 """
 
 import contextlib
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,10 @@ from onnx_shape_inference import ShapeInferenceContext, infer_symbolic_shapes, r
 Dims = list[Any]
 # The shape of each output that it speaks of, None if unknown; or None to keep the library's answer.
 Correction = Callable[[ShapeInferenceContext, ir.Node, Dims], list[Dims | None] | None]
+
+
+for library in ("onnx_ir", "onnx_shape_inference"):
+    logging.getLogger(library).setLevel(logging.ERROR)  # their warnings would land in a backend's log
 
 
 def infer(model: ModelProto) -> ModelProto:
