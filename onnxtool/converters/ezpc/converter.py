@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated
 
 from onnxtool.converters.base import Converter
@@ -24,6 +25,7 @@ from onnxtool.model import Model
 SCALE = 12
 BITLENGTH = 64
 _ASSUMED_SIZE = 64
+_SQUASHING = ("Sigmoid", "Tanh")  # one-to-one, so the client learns nothing more from their inputs
 
 
 class EzpcConverter(Converter):
@@ -40,6 +42,14 @@ class EzpcConverter(Converter):
     def survey(self, job: Job) -> list[Problem]:
         """Only folding tells which nodes need a handler, so the front end reports them all."""
         return []
+
+    def lack(self, job: Job, node: Node) -> Problem:
+        problem = super().lack(job, node)
+        is_last = not any(value.consumers for value in node.writes)
+        if is_last and not node.domain and node.op in _SQUASHING:
+            advice = "; as it ends the model, leave it out and let the client apply it."
+            return replace(problem, message=problem.message.removesuffix(".") + advice)
+        return problem
 
     def predict(self, graph: Graph, *, scale: int = SCALE, bitlength: int = BITLENGTH) -> list[Problem]:
         """What `convert` would refuse. Open sizes are assumed, and what follows from them is not blamed."""
@@ -90,7 +100,7 @@ class EzpcConverter(Converter):
         job.text = "".join(f"{line.text}\n" for line in lines)
         produced = defaultdict(list)
         for text, node in lines:
-            if node is not None and not text.startswith("  input("):
+            if node is not None:
                 produced[node].append(text)
         for node, texts in produced.items():
             job.record(graph.nodes[node], "\n".join(texts))

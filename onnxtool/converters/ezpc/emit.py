@@ -18,8 +18,8 @@ def ezpc(program: ir.Program, nodes: Sequence[Node]) -> Iterator[Line]:
     yield Line(f"(* Fixed point with scale {program.scale}, in a ring of {program.bitlength} bits. *)")
     yield Line("def void main() {")
     current = None
-    for step, node in program.steps:
-        if not isinstance(step, ir.Input) and node != current:
+    for step, node in _owned(program):
+        if node != current:
             current = node
             yield Line("")
             if node is not None:
@@ -27,6 +27,11 @@ def ezpc(program: ir.Program, nodes: Sequence[Node]) -> Iterator[Line]:
         for text in _statements(step):
             yield Line(f"  {text}", node)
     yield Line("}")
+
+
+def _owned(program: ir.Program) -> Iterator[tuple[ir.Instruction, int | None]]:
+    """Each step with its node. Inputs have none, or a click on a node would turn to the top of the text."""
+    return ((step, None if isinstance(step, ir.Input) else node) for step, node in program.steps)
 
 
 def _comment(text: str) -> str:
@@ -103,7 +108,7 @@ def _filling(table: ir.Table) -> Iterator[str]:
 
 
 def listing(program: ir.Program) -> Iterator[Line]:
-    for step, node in program.steps:
+    for step, node in _owned(program):
         yield Line(_described(step), node)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto, helper
 
-from onnxtool.converters.ezpc import fold, op_math, op_moves, op_windows  # noqa: F401 (they fill HANDLERS)
+from onnxtool.converters.ezpc import fold, op_math, op_moves, op_reductions, op_windows  # noqa: F401
 from onnxtool.converters.ezpc.builder import Builder, Secret, Tensor
 from onnxtool.converters.ezpc.seedot import Ast, Line, Port, Shape
 from onnxtool.converters.job import ConversionError, Job, Unsupported

@@ -16,7 +16,6 @@ from onnxtool.converters.ezpc.builder import (
     Secret,
     Tensor,
     axis_of,
-    integers,
     kind_of,
     known,
 )
@@ -32,7 +31,7 @@ def real(x: Tensor) -> Tensor:
     return x
 
 
-def _wide(x: Tensor) -> Tensor:
+def wide(x: Tensor) -> Tensor:
     if kind_of(x.dtype) == "int" and x.dtype != np.int64:
         message = f"Arithmetic in {x.dtype} wraps around, and EzPC's would not. Cast to int64 or float first."
         raise Unsupported(message, "dtype")
@@ -42,22 +41,22 @@ def _wide(x: Tensor) -> Tensor:
 @HANDLERS.register("Add", since=7)
 @HANDLERS.register("Sum")
 def add(b: Builder, first: Tensor, *others: Tensor) -> Tensor:
-    return functools.reduce(b.add, others, _wide(first))
+    return functools.reduce(b.add, others, wide(first))
 
 
 @HANDLERS.register("Sub", since=7)
 def sub(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return b.sub(_wide(x), y)
+    return b.sub(wide(x), y)
 
 
 @HANDLERS.register("Neg")
 def neg(b: Builder, x: Tensor) -> Tensor:
-    return b.sub(0, _wide(x))
+    return b.sub(0, wide(x))
 
 
 @HANDLERS.register("Mul", since=7)
 def mul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return b.mul(_wide(x), y)
+    return b.mul(wide(x), y)
 
 
 @HANDLERS.register("Div", since=7)
@@ -65,9 +64,21 @@ def div(b: Builder, x: Tensor, y: Any) -> Tensor:
     return b.div(real(x), y)
 
 
+@HANDLERS.register("Pow", since=7)
+def power(b: Builder, x: Tensor, exponent: Any) -> Tensor:
+    exponent = known(exponent, "exponent")
+    if exponent.size != 1 or not (number := exponent.item()) >= 1 or number % 1:
+        raise Unsupported("Its exponent must be one whole number, 1 or more.", "constant")
+    result = x = b.reshape(wide(x), (1,) * (exponent.ndim - x.ndim) + x.shape)
+    for bit in f"{int(number):b}"[1:]:  # by squaring, since each product is a round of messages
+        result = b.mul(result, result)
+        result = b.mul(result, x) if bit == "1" else result
+    return result
+
+
 @HANDLERS.register("MatMul")
 def matmul(b: Builder, x: Tensor, y: Tensor) -> Tensor:
-    return b.matmul(_wide(x), y)
+    return b.matmul(wide(x), y)
 
 
 @HANDLERS.register("Gemm")
@@ -89,7 +100,7 @@ def gemm(
         y = b.transpose(y, (1, 0))
     if alpha != 1:  # into the side that is constant, where it costs nothing
         x, y = (b.mul(real(x), alpha), y) if isinstance(y, Secret) else (x, b.mul(real(y), alpha))
-    product = b.matmul(_wide(x), y)
+    product = b.matmul(wide(x), y)
     if bias is None or beta == 0:
         return product
     return b.add(product, bias if beta == 1 else b.mul(real(bias), beta))
@@ -121,6 +132,13 @@ def relu(b: Builder, x: Tensor) -> Tensor:
     return b.relu(x)
 
 
+@HANDLERS.register("Abs")
+def absolute(b: Builder, x: Tensor) -> Tensor:
+    x = b.truncate(wide(x))  # or else only the Relu would, and the difference could be negative
+    positive = b.relu(x)
+    return b.sub(b.add(positive, positive), x)
+
+
 @HANDLERS.register("Max")
 def maximum(b: Builder, *inputs: Tensor) -> Tensor:
     return functools.reduce(b.maximum, sorted(inputs, key=lambda x: not isinstance(x, Secret)))
@@ -147,48 +165,9 @@ def hard_sigmoid(b: Builder, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5
     return b.minimum(b.relu(b.add(b.mul(x, alpha), beta)), 1)
 
 
-def _reduced(x: Tensor, axes: Any, keepdims: int, noop: int) -> tuple[list[int], list[int]]:
-    """The axes of a reduction, and the shape that it leaves."""
-    named = [] if axes is None else integers(axes, "list of axes")
-    gone = sorted({axis_of(axis, x.ndim) for axis in named or ([] if noop else range(x.ndim))})
-    return gone, [1 if i in gone else size for i, size in enumerate(x.shape) if keepdims or i not in gone]
-
-
-@HANDLERS.register("ReduceSum")
-def reduce_sum(
-    b: Builder, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Tensor:
-    gone, shape = _reduced(x, axes, keepdims, noop_with_empty_axes)
-    return b.reshape(b.sum(_wide(x), gone), shape)
-
-
-@HANDLERS.register("ReduceMean")
-def reduce_mean(
-    b: Builder, x: Tensor, axes: Any = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-) -> Tensor:
-    """AvgPool is the one division that rounds alike on every target."""
-    gone, shape = _reduced(real(x), axes, keepdims, noop_with_empty_axes)
-    if (count := math.prod(x.shape[axis] for axis in gone)) == 1:
-        return b.reshape(x, shape)
-    x = b.truncate(x)
-    kept = [axis for axis in range(x.ndim) if axis not in gone]
-    if len(gone) == len(kept) == 2:
-        image = b.transpose(x, kept + gone)
-    else:
-        rows = b.reshape(b.transpose(x, kept + gone), (math.prod(shape), 1, count, 1))
-        image = b.transpose(rows, (0, 3, 1, 2))  # so that the rows are NHWC already
-    return b.reshape(b.let("avgpool", image, kernel=image.shape[2:], strides=(1, 1), pads=(0,) * 4), shape)
-
-
-@HANDLERS.register("ArgMax")
-def argmax(b: Builder, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
-    (axis,), shape = _reduced(x, [axis], keepdims, 0)
-    size = x.shape[axis]
-    if select_last_index:  # the library finds the first
-        x = b.take(x, {axis: np.arange(size)[::-1]})
-    rows = b.transpose(x, [*range(axis), *range(axis + 1, x.ndim), axis])
-    found = replace(b.let("argmax", b.reshape(rows, (math.prod(shape), size))), dtype=np.dtype(np.int64))
-    return b.reshape(b.sub(size - 1, found) if select_last_index else found, shape)
+@HANDLERS.register("HardSwish")
+def hard_swish(b: Builder, x: Tensor) -> Tensor:
+    return b.mul(x, hard_sigmoid(b, x, alpha=1 / 6))
 
 
 @HANDLERS.register("Cast", since=6)

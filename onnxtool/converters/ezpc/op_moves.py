@@ -73,6 +73,54 @@ def expand(b: Builder, x: Tensor, shape: Any) -> Tensor:
     return b.take(x, {axis: np.zeros(size) for axis, size in enumerate(sizes) if size != x.shape[axis]})
 
 
+@HANDLERS.register("Tile", since=6)
+def tile(b: Builder, x: Tensor, repeats: Any) -> Tensor:
+    counts = integers(repeats, "list of repeats")
+    if len(counts) != x.ndim or min(counts, default=0) < 0:
+        raise Unsupported(f"It needs a count of 0 or more for each of {x.ndim} axes, not {counts}.", "shape")
+    sizes = [size * count for size, count in zip(x.shape, counts, strict=True)]
+    infer.check_size(sizes)
+    return b.take(x, {axis: np.arange(size) % x.shape[axis] for axis, size in enumerate(sizes)})
+
+
+def _check_blocks(x: Tensor, side: int, mode: str) -> None:
+    if mode not in ("DCR", "CRD") or side < 1:
+        raise Unsupported(f"There are no blocks of size {side} in mode {mode!r}.")
+    if x.ndim != 4:
+        raise Unsupported(f"It takes an image of rank 4, not {x.ndim}.", "shape")
+
+
+def _shuffled(b: Builder, x: Tensor, groups: int) -> Tensor:
+    """Deal the channels out from `groups` runs, so that the first of each run come first."""
+    runs = b.reshape(x, (x.shape[0], groups, x.shape[1] // groups, *x.shape[2:]))
+    return b.reshape(b.transpose(runs, (0, 2, 1, 3, 4)), x.shape)
+
+
+@HANDLERS.register("DepthToSpace")
+def depth_to_space(b: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, side := blocksize, mode)
+    batch, channels, height, width = x.shape
+    if channels % side**2:
+        raise Unsupported(f"Its {channels} channels are no multiple of {side**2}.", "shape")
+    x = _shuffled(b, x, side**2) if mode == "DCR" else x
+    # Batch and channels share an axis, since EzPC has only five.
+    blocks = b.reshape(x, (batch * channels // side**2, side, side, height, width))
+    shape = (batch, channels // side**2, height * side, width * side)
+    return b.reshape(b.transpose(blocks, (0, 3, 1, 4, 2)), shape)
+
+
+@HANDLERS.register("SpaceToDepth")
+def space_to_depth(b: Builder, x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
+    _check_blocks(x, side := blocksize, mode)
+    batch, channels, height, width = x.shape
+    if height % side or width % side:
+        raise Unsupported(f"Each side of its {height}×{width} image must be a multiple of {side}.", "shape")
+    blocks = b.reshape(x, (batch * channels, height // side, side, width // side, side))
+    shape = (batch, channels * side**2, height // side, width // side)
+    deep = b.reshape(b.transpose(blocks, (0, 2, 4, 1, 3)), shape)
+    return _shuffled(b, deep, channels) if mode == "DCR" else deep
+
+
 @HANDLERS.register("Concat", since=4)
 def concat(b: Builder, *parts: Tensor, axis: int) -> Tensor:
     return b.concat(parts, axis_of(axis, parts[0].ndim))

@@ -36,6 +36,8 @@ class EzpcResult(ConvertResult):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.files.sort(key=lambda file: file.name != "model.ezpc")
+        if any(problem.cause == "op" for problem in self.findings):
+            self.notes.append('`ot.fix(model, "ezpc")` rewrites many ops into those that have a handler.')
 
     @property
     def compilation(self) -> Compilation:

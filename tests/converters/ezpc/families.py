@@ -26,6 +26,49 @@ def arithmetic():
     )  # fmt: skip
 
 
+def divisions():
+    return model_of(
+        """g (float[2,4] x) => (float[2,4] large, float[2,4] mixed, float[2,4] late) {
+            raw = Mul(x, thousand)
+            large = Div(raw, huge)
+            mixed = Div(raw, unlike)
+            half = Div(raw, column)
+            late = Relu(half)
+        }""",
+        thousand=np.float32(1000), huge=np.float32(10_000), unlike=np.float32([0.5, -255, 30_000, 3]),
+        column=np.float32([[9], [-5000]]),
+    )  # fmt: skip
+
+
+def activations():
+    return model_of(
+        """g (float[2,3,4] x) => (float[2,3,4] swish, float[2,3,4] size, float[2,3,4] fifth) {
+            scaled = Mul(x, gain)
+            size = Abs(scaled)
+            fifth = Pow(scaled, five)
+            doubled = Add(x, x)
+            swish = HardSwish(doubled)
+        }""",
+        gain=(4,), five=np.float32(5),
+    )  # fmt: skip
+
+
+def blocks():
+    return model_of(
+        """g (float[2,8,2,4] x) => (float[2,2,4,8] dcr, float[2,2,4,8] crd, float[2,32,1,2] deep,
+                                   float[2,8,1,1] most, float[2,2,4] least, float[4,2,12] tiled) {
+            dcr = DepthToSpace<blocksize = 2>(x)
+            crd = DepthToSpace<blocksize = 2, mode = "CRD">(x)
+            deep = SpaceToDepth<blocksize = 2>(x)
+            scaled = Mul(x, gain)
+            most = ReduceMax(scaled, plane)
+            least = ReduceMin<keepdims = 0>(scaled, one)
+            tiled = Tile(least, repeats)
+        }""",
+        gain=(8, 1, 1), plane=[2, 3], one=[1], repeats=[2, 1, 3],
+    )  # fmt: skip
+
+
 def matrices():
     return model_of(
         """g (float[2,3,4] x, float[4,3] m) => (float[3,5] gemm, float[2,3,2] right, float[2,3] left,
@@ -118,4 +161,7 @@ def moves():
     return model
 
 
-FAMILIES = {make.__name__: make for make in (arithmetic, matrices, convolutions, pools, moves)}
+FAMILIES = {
+    make.__name__: make
+    for make in (arithmetic, divisions, activations, blocks, matrices, convolutions, pools, moves)
+}

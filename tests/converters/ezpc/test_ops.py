@@ -62,6 +62,9 @@ def test_broadcasting_is_onnxs_even_while_the_image_is_nhwc(op, other):
         ("Pad(x, p)", [1, 1], {"p": [1, 0, 0, 2]}),
         ("Clip(x, a, b)", [9], {"a": np.float32(-3.4e38), "b": np.float32("inf")}),
         ("ReduceMean(x, a)", [2, 3, 4, 5], {"a": [-1, 1]}),
+        ("Pow(x, e)", [3], {"e": [[3]]}),
+        ("ReduceMax<keepdims = 0>(x)", [2, 3, 2], {}),
+        ("DepthToSpace<blocksize = 3>(x)", [1, 18, 1, 2], {}),
         ("Concat<axis = 1>(x, w, x)", [2, 1], {"w": (2, 3)}),
     ],
 )
@@ -131,6 +134,12 @@ def test_layouts_change_only_where_they_must(shape, body, copies):
     [
         ("Div(x, x)", "constant", "divisor must be constant"),
         ("Div(x, zero)", "constant", "divides by zero"),
+        ("Pow(x, half)", "constant", "one whole number"),
+        ("Pow(x, zero)", "constant", "one whole number"),
+        ("Pow(x, nan)", "constant", "one whole number"),
+        ("Tile(x, one)", "shape", "each of 4 axes"),
+        ("DepthToSpace<blocksize = 2>(x)", "shape", "multiple of 4"),
+        ("SpaceToDepth<blocksize = 2>(x)", "shape", "multiple of 2"),
         ("Conv(x, x)", "constant", "filter must be constant"),
         ("Conv(x, w)", "shape", "does not fit 1 channels"),
         ("Add(x, w)", "shape", "do not broadcast"),
@@ -155,6 +164,7 @@ def test_layouts_change_only_where_they_must(shape, body, copies):
 )
 def test_what_cannot_be_computed_is_refused_by_node_and_reason(call, cause, words):
     numbers = {"zero": np.float32(0), "nan": np.float32("nan"), "huge": np.float32(1e20), "one": [1]}
+    numbers["half"] = np.float32(1.5)
     result = ot.convert(one_op(call, [1, 1, 3, 3], w=(2, 2, 2, 2), **numbers), to="ezpc")
     (problem,) = result.findings
     assert (result.ok, result.files, problem.node, problem.cause) == (False, [], 0, cause)
@@ -175,3 +185,16 @@ def test_a_final_softmax_is_left_to_the_client(opset):
     assert (result.run(np.ones((2, 3, 2)), raw=True)["y"] == 1 << 16).all()
     inner = ot.convert(model_of(text.replace("y = Flatten(s)", "r = Relu(s) y = Flatten(r)")), to="ezpc")
     assert inner.problems["op"].tolist() == ["Softmax"]
+
+
+def test_a_size_is_never_negative_however_its_input_rounds():
+    text = "g (float[2] x) => (float[2] y) { p = Mul(x, w) y = Abs(p) }"
+    result = converted(model_of(text, w=np.float32(0.25)))
+    assert result.run(np.float32([1, -5]) / 4096, raw=True)["y"].tolist() == [0, 2]
+
+
+def test_a_refusal_names_the_way_out():
+    text = "g (float[2] x) => (float[2] y) { a = Tanh(x) b = Relu(a) y = Sigmoid(b) }"
+    result = ot.convert(model_of(text), to="ezpc")
+    assert ["the client" in problem.message for problem in result.findings] == [False, True]
+    assert "ot.fix" in repr(result)
