@@ -7,20 +7,19 @@ from numbers import Integral
 from typing import Annotated
 
 import onnx
-from onnx import ModelProto, helper
 
 from onnxtool.converters.base import Converter
 from onnxtool.converters.job import ConversionError, Job
+from onnxtool.converters.opset_steps import moved
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
-from onnxtool.graph import mend, schemas, text, walk, write
+from onnxtool.graph import mend, schemas, text, write
 from onnxtool.graph.cut import cut
-from onnxtool.graph.faults import faults
+from onnxtool.graph.faults import faults, node_fault
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.types import type_text
-from onnxtool.graph.weights import location
+from onnxtool.graph.types import dtype_name, type_text
 
 
 class ToOpset(Converter):
@@ -35,13 +34,10 @@ class ToOpset(Converter):
             return []
         if not isinstance(opset, Integral) or opset not in range(1, newest + 1):
             raise InputError(f"`opset` must be a whole number from 1 to {newest}, not {opset!r}.")
-        cycles = [fault for fault in faults(job.model.graph) if fault.cause == "cycle"]
-        return cycles + [
-            node.problem("convert", "opset", f"{node.op} needs opset {since} or later.", evidence="table")
-            for node in job.model.graph.nodes
-            if not node.domain and schemas.schema_of(node)
-            if (since := schemas.versions(node.op)[0].since_version) > opset
-        ]
+        graph = job.model.graph
+        if cycles := [fault for fault in faults(graph) if fault.cause == "cycle"]:
+            return cycles
+        return _culprits(graph, int(opset)) if any(_too_new(node, int(opset)) for node in graph.nodes) else []
 
     def write(self, job: Job, *, opset: Annotated[int | None, "the ONNX opset to write"] = None) -> None:
         source = graph = job.model.graph
@@ -52,7 +48,7 @@ class ToOpset(Converter):
                 job.notes.append(
                     "Local functions were inlined, since onnx cannot move them to another opset."
                 )
-            outcome = worker.call(_moved, graph.proto, opset, lane="shapes")
+            outcome = worker.call(moved, graph.proto, opset, lane="shapes")
             if not outcome.ok:
                 whole = Problem(
                     stage="convert", cause="opset", message=_why(outcome.message), detail=outcome.text
@@ -66,31 +62,17 @@ class ToOpset(Converter):
         write.write(graph, job.path)
 
 
-def _moved(model: ModelProto, opset: int) -> ModelProto:
-    moved = onnx.version_converter.convert_version(model, opset)
-    needed = helper.find_min_ir_version_for(moved.opset_import, ignore_unknown=True)
-    moved.ir_version = max(4, needed)  # downwards too: a runtime that wants an old opset wants an old IR
-    if (fault := _invalidity(moved)) and not _invalidity(model):
-        raise ValueError(f"the result would be invalid: {fault}")
-    return moved
-
-
-def _invalidity(model: ModelProto) -> str:
-    """The checker's complaint. It looks for no file behind a location that starts with `#`."""
-    light = walk.copy(model)
-    for tensor in walk.tensors(light):
-        if location(tensor) is not None:
-            tensor.ClearField("external_data")
-            tensor.external_data.add(key="location", value="#elsewhere")
-    try:
-        onnx.checker.check_model(light)
-    except onnx.checker.ValidationError as error:
-        return str(error)
-    return ""
+def _too_new(node: Node, opset: int) -> bool:
+    return (
+        not node.domain
+        and bool(schemas.schema_of(node))
+        and schemas.versions(node.op)[0].since_version > opset
+    )
 
 
 def _why(said: str) -> str:
     words = re.sub(r"^\S+:\d+: \S+: Assertion `.*?` failed:? ?", "", said.strip().partition("\n")[0])
+    words = re.sub(r"DataType \((\d+)\)", lambda match: f"The type {dtype_name(int(match[1]))}", words)
     return f"onnx's version converter cannot do this: {words.replace('$', '') or said.strip()}"
 
 
@@ -104,15 +86,19 @@ def _culprits(graph: Graph, opset: int) -> list[Problem]:
         key = (node.op, str(text.attribute_texts(graph, node)), *types, *fixed)
         if key not in verdicts:
             progress.report("Finding the nodes that cannot move", node.id, len(graph.nodes))
-            outcome = worker.call(_moved, cut(graph, [node]).graph.proto, opset, lane="shapes")
+            outcome = worker.call(moved, cut(graph, [node]).graph.proto, opset, lane="shapes")
             verdicts[key] = "" if outcome.ok else outcome.message
         return verdicts[key]
 
-    changed = [
-        node
-        for node in graph.nodes
-        if not (node.domain or node.bodies)
-        and (schema := schemas.schema_of(node))
-        and schema is not schemas.schema(node.op, "", opset)
-    ]
-    return [node.problem("convert", "opset", _why(said), said) for node in changed if (said := refusal(node))]
+    def problem(node: Node) -> Problem | None:
+        if _too_new(node, opset):
+            message = f"{node.op} needs opset {schemas.versions(node.op)[0].since_version} or later."
+            return node.problem("convert", "opset", message, evidence="table")
+        schema = schemas.schema_of(node)
+        if node.domain or node.bodies or schema is schemas.schema(node.op, "", opset):
+            return None
+        if schema is None:  # ONNX Runtime's optimizer writes LayerNormalization before the standard has it
+            return node_fault(node)
+        return node.problem("convert", "opset", _why(said), said) if (said := refusal(node)) else None
+
+    return list(filter(None, map(problem, graph.nodes)))

@@ -43,6 +43,57 @@ def test_a_node_that_the_version_converter_cannot_move_is_found():
     assert result.problems[["op", "cause"]].values.tolist() == [["ReduceMax", "opset"]]
 
 
+def test_one_kind_of_fault_does_not_hide_the_other():
+    text = "g (float[2,2] x, int64[1] axes) => (float[1,2] y) { a = Mish(x) y = ReduceMax(a, axes) }"
+    assert ot.convert(parse(text, opset=18), to="onnx", opset=17).problems.op.tolist() == [
+        "Mish",
+        "ReduceMax",
+    ]
+
+
+def test_an_op_from_before_its_time_is_named():
+    text = "g (float[2] x) => (float[2] y) { a = Relu(x) y = LayerNormalization(a, x) }"
+    (problem,) = ot.convert(parse(text, opset=14), to="onnx", opset=17).findings
+    assert (problem.node, problem.cause) == (1, "opset")
+
+
+@pytest.mark.parametrize("opset", [11, 13, 14])
+def test_the_ops_of_a_usual_export_go_down(opset):
+    model = parse(
+        """g (float[n,64] x) => (float[1,n,64] y) {
+            two = Constant<value = float {2}>()
+            zero = Constant<value = int64[1] {0}>()
+            row = ReduceMax<axes = [0], keepdims = 0>(w)
+            a = MatMul(x, w)
+            b = BatchNormalization<training_mode = 0>(a, row, row, row, row)
+            c = Pow(b, two)
+            d = Identity(c)
+            shape = Shape<start = 0>(x)
+            e = Reshape(d, shape)
+            y = Unsqueeze(e, zero)
+        }""",
+        opset=17,
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHT, "w"))
+    before, after = (ot.convert(model, to="onnx", opset=version) for version in (17, opset))
+    onnx.checker.check_model(after.files[0], full_check=True)
+    assert after.model.header["opsets"] == {"": opset}
+    np.testing.assert_allclose(run(after.files[0], FEEDS), run(before.files[0], FEEDS), rtol=1e-5)
+
+
+def test_nodes_that_use_what_is_new_do_not_go_down():
+    text = """g (float[2] x, int64 n) => (int64[0] part, int64[1] whole, float[2] mixed, float[2] plain) {
+        part = Shape<start = 1>(x)
+        whole = Shape(x)
+        mixed = Pow(x, n)
+        plain = Pow(x, x)
+    }"""
+    problems = ot.convert(parse(text, opset=17), to="onnx", opset=11).problems
+    assert problems.output.tolist() == ["part", "mixed"]
+    alone = parse("g (float[2] x, int64 n) => (float[2] y) { y = Pow(x, n) }", opset=17)
+    assert not ot.convert(alone, to="onnx", opset=11).ok
+
+
 @pytest.mark.parametrize("options", [{"to": "onnx", "opset": 21}, {"to": "openvino"}])
 def test_a_cycle_is_named(options):
     assert "cycle" in ot.convert(CASES / "reader/cycle.onnx", **options).problems.cause.tolist()
