@@ -17,14 +17,12 @@ import openvino as ov
 
 from onnxtool.backends.openvino_nodes import origin
 from onnxtool.converters.names import Names
-from onnxtool.converters.openvino_python import calls, handlers, prelude, rt_info
-from onnxtool.converters.openvino_python.spelling import Code, call, literal, snake, stem
+from onnxtool.converters.openvino_python import calls, handlers, outline, prelude, rt_info
+from onnxtool.converters.openvino_python.spelling import Code, call, literal, stem
 from onnxtool.core.registry import Registry
 
 _HELPERS = {name: item for name, item in vars(prelude).items() if inspect.isfunction(item)}
 _ENDS = ("Parameter", "Result")
-_TELLS_NOTHING = re.compile(r"(.*_)?const(ant)?|")
-_PLAIN_ROLES = re.compile(r"(.*_)?(nodes?|data|arg\d?|inputs?)(_[ab])?|")
 
 _HEAD = '''"""Rebuilds the model {title} with OpenVINO's op API.
 
@@ -91,7 +89,8 @@ class Function:
         self.script = script
         self._model = model
         self._lines: list[str] = []
-        self._variables: dict[int, Code] = {}  # by instance id, since names can repeat
+        self._nodes = outline.ordered(model)
+        self._variables = outline.variables(self._nodes, script.identifier)
         self._states: dict[str, Code] = {}
         self._attributes: dict[str, Code] = {}
         self._current = Code()
@@ -131,15 +130,9 @@ class Function:
 
     def source(self) -> str:
         model = self._model
-        nodes = model.get_ordered_ops()
         ends = [model.get_parameters(), model.get_results(), model.get_sinks()]
-        readers: dict[int, tuple[Any, int]] = {}
-        for node in nodes:
-            for position, port in enumerate(node.input_values()):
-                readers.setdefault(port.get_node().get_instance_id(), (node, position))
-        for node in (*ends[0], *nodes):
-            if node.get_instance_id() not in self._variables:
-                self._write(node, readers.get(node.get_instance_id()))
+        for node in self._nodes:
+            self._write(node)
         listed = [[self._variables[node.get_instance_id()] for node in group] for group in ends]
         made = call("assemble", model.get_friendly_name(), *(listed if listed[2] else listed[:2]))
         self._lines.append(f"model = {made}")
@@ -147,8 +140,8 @@ class Function:
             self._lines += (call("model.set_rt_info", item, path) for path, item in _leaves([key], value))
         return "".join(f"    {line}\n" for line in "\n".join([*self._lines, "return model"]).split("\n"))
 
-    def _write(self, node: Any, reader: tuple[Any, int] | None) -> None:
-        name = self._current = self.script.identifier(_wish(node, reader))
+    def _write(self, node: Any) -> None:
+        name = self._current = self._variables[node.get_instance_id()]
         handler: Callable[..., str] = handlers.typed_call
         text, failure = "", None
         try:
@@ -157,7 +150,6 @@ class Function:
         except Exception as error:  # go on, so that every failing node is reported
             failure = error
         self._lines.append(text)
-        self._variables[node.get_instance_id()] = name
         self.script.statements.append(Statement(node, getattr(handler, "__name__", "handler"), text, failure))
 
     def _statement(self, node: Any, made: Any) -> str:
@@ -192,18 +184,6 @@ class Function:
                     self._lines.append(f"{self._attributes[value]} = {value}")
                 info[key] = self._attributes[value]
         return info
-
-
-def _wish(node: Any, reader: tuple[Any, int] | None) -> str:
-    """The name that a node's variable should have."""
-    kind, name = node.get_type_name(), stem(node.get_friendly_name())
-    if kind == "Result":
-        tensor = stem(min(node.output(0).get_names(), default=""))
-        return f"{tensor.removesuffix('result').rstrip('_')}_result".lstrip("_")
-    if kind == "Constant" and _TELLS_NOTHING.fullmatch(name):
-        role = snake(calls.role(*reader)) if reader else ""
-        return "const" if _PLAIN_ROLES.fullmatch(role) else role
-    return name or stem(kind) or "node"
 
 
 def _named(node: Any, made: Code) -> Code:

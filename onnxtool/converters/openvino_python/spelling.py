@@ -57,7 +57,7 @@ def snake(text: str) -> str:
 
 def stem(name: str) -> str:
     """The telling end of a node's name, as an identifier; empty if the name tells nothing."""
-    words = snake(re.sub(r"(?<=[A-Za-z])_\d+$|_output_\d+$", "", name)).split("_")
+    words = snake(re.sub(r"_output_\d+$", "", name)).split("_")
     kept: list[str] = []
     while words and len("_".join([words[-1], *kept])) <= _MAX_NAME:
         kept.insert(0, words.pop())

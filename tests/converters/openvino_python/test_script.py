@@ -91,6 +91,32 @@ def test_each_node_is_one_readable_statement():
     assert len(build.body) == 5 + 2  # the nodes, then the model and its return
 
 
+def variables_of(model):
+    build = next(
+        f for f in ast.parse(through_convert(model)[1].text).body if getattr(f, "name", "") == "build"
+    )
+    names = [line.targets[0].id for line in build.body if isinstance(line, ast.Assign)]
+    return [name for name in names if name not in ("weights", "model")]
+
+
+def test_weights_stand_just_before_their_use():
+    value = x = ops.parameter([1, 8], np.float32, name="x")
+    for layer in "ab":
+        stored = ops.constant(np.ones(8, np.float16), name=f"{layer}.half")
+        bias = ops.convert(stored, np.float32, name=f"{layer}.bias")
+        weight = ops.constant(np.ones((8, 8), np.float32), name=f"onnx::MatMul_{ord(layer)}")
+        value = ops.add(bias, ops.matmul(value, weight, False, False, name=layer), name=f"{layer}.sum")
+    layers = [f"{layer}{part}" for layer in "ab" for part in ("_weight", "", "_half", "_bias", "_sum")]
+    assert variables_of(ov.Model([value], [x]))[:-1] == ["x", *layers]
+
+
+def test_a_variable_has_the_number_of_its_own_node():
+    value = x = ops.parameter([2], np.float32, name="x")
+    for name in ("Relu_4711", "Relu_4712", "node_relu_7", "node_relu_1"):
+        value = ops.relu(value, name=name)
+    assert variables_of(ov.Model([value], [x]))[1:-1] == ["relu", "relu_2", "relu_7", "relu_1"]
+
+
 @pytest.mark.parametrize("size", [0, 3, 40])
 def test_constants_of_every_type_keep_their_bits(size):
     results = []
