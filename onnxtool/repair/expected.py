@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.core import progress
 from onnxtool.core.errors import ModelError
+from onnxtool.diagnose.numbers import noise
 from onnxtool.diagnose.numbers.excerpt import Excerpts
 from onnxtool.diagnose.numbers.tolerance import Difference, difference, onnx_dtype, type_tolerance, worst
 from onnxtool.diagnose.numbers.trace import as_typed, patience, trace_reference
@@ -25,6 +27,7 @@ from onnxtool.graph.types import shape_of
 Outputs = dict[str, Any]
 
 _MAX_DOUBLED = 1 << 22  # elements of the inputs
+_ENOUGH_FOR_TIES = 100  # among fewer numbers, a tie cannot be told from a wrong way to round
 
 
 class Expected:
@@ -137,22 +140,33 @@ class Expected:
         """How far `actual` is from the first reference, or from another one if it agrees with that."""
         assert self.first
         name, outputs = self.first
-        gap = _gap(actual, outputs, tolerance, floor)
+        gap = self._gap(actual, outputs, tolerance, floor)
         for runner in self.runners if not gap.ok else ():
             other = self._answer(runner, patience(self.timeout))
-            if other is not None and (second := _gap(actual, other, tolerance, floor)).ok:
+            if other is not None and (second := self._gap(actual, other, tolerance, floor)).ok:
                 return f"{runner.name} ({name} disagrees)", second
         return name, gap
 
+    def _gap(self, actual: Outputs, expected: Outputs, tolerance: float | None, floor: float) -> Difference:
+        """`floor` is the error that lossy steps explain. It widens the tolerance of the finer types."""
 
-def _gap(actual: Outputs, expected: Outputs, tolerance: float | None, floor: float) -> Difference:
-    """`floor` is the error that lossy steps explain. It widens the tolerance of the finer types."""
+        def of(name: str, item: Any) -> Difference:
+            if tolerance is not None or not floor or not isinstance(item, np.ndarray):
+                return difference(actual.get(name), item, tolerance=tolerance)
+            gap = difference(
+                actual.get(name), item, tolerance=max(type_tolerance(onnx_dtype(item.dtype)), floor)
+            )
+            maker = self.graph.main.values[name].producer
+            if gap.ok or not maker or item.dtype.kind not in "iu" or item.size < _ENOUGH_FOR_TIES:
+                return gap
+            return (
+                replace(gap, tolerance=gap.error) if noise.is_tie(maker, actual.get(name), item, gap) else gap
+            )
 
-    def allowed(item: Any) -> float | None:
-        if tolerance is None and floor and isinstance(item, np.ndarray):
-            return max(type_tolerance(onnx_dtype(item.dtype)), floor)
-        return tolerance
+        return worst(of(name, item) for name, item in expected.items())
 
-    return worst(
-        difference(actual.get(name), item, tolerance=allowed(item)) for name, item in expected.items()
-    )
+    @cached_property
+    def coarseness(self) -> float:
+        """The error that a flipped rounding in a quantizer can grow to at the outputs; 0 if there is none."""
+        allowed = noise.allowances(self.excerpts, {}, {})
+        return max((allowed.get(value, 0.0) for value in self.graph.outputs), default=0.0)

@@ -257,6 +257,8 @@ def moves(
     rewrites = _by_accuracy(node.op, built_in, body, body + built_in)
     if cause == "op":  # no other type or opset has been seen to help
         return own + folding + rewrites
+    if node.domain == "ai.onnx.ml":  # a cast to float32 would move the thresholds of trees
+        return own + folding + rewrites + typed
     if cause == "dtype":
         return own + folding + typed + rewrites + shifts
     if cause == "opset":

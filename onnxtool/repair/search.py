@@ -66,7 +66,12 @@ class State:
         """A type for every value. Where inference ends, a run knows better than a guess."""
         guessed = guess_types(self._believed)
         types = {self._own(value): type_ for value, type_ in guessed.types.items()}
-        for value in map(self._own, guessed.ranks | guessed.dtypes):
+        # Inference for ops outside the standard can be wrong, as it is for QGemm.
+        foreign = (node for node in self.graph.main.nodes if node.domain and not node.function)
+        for value in {
+            *map(self._own, guessed.ranks | guessed.dtypes),
+            *(v for n in foreign for v in n.writes),
+        }:
             if isinstance(item := self.value(value), np.ndarray):
                 dtype, guess = onnx_dtype(item.dtype), types.get(value)
                 if (dtype, item.ndim) != (dtype_of(guess), len(shape_of(guess) or ())):

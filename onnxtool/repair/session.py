@@ -65,7 +65,11 @@ class _Stage:
         if unsorted := [problem for problem in structure_faults(graph) if problem.cause == "order"]:
             return Verdict(unsorted[:1], compiled=False)
         progress.report(f"Testing on {self.judge.backend.name}")
-        verdict = self.judge.verdict(graph, self.state.expected, self.state.floor)
+        expected = self.state.expected
+        verdict = self.judge.verdict(graph, expected, self.state.floor)
+        if verdict.matched is False and verdict.ran is None and expected and expected.coarseness:
+            # Each rewrite passed alone, but the quantizers behind it turn its rounding into whole steps.
+            self.judge.on_reference(verdict, graph, expected, max(self.state.floor, expected.coarseness))
         if not verdict.findings and self.complaint:
             message = f"{whole.CHECKER}: {self.complaint.partition('==>')[0].strip().rstrip('.')}."
             verdict.findings = [

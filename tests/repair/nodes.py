@@ -27,6 +27,7 @@ def one_node(op, inputs, *, domain="", version=1, opset=18, outputs=1, fed=1, op
     names = ["" if x is None else f"x{position}" for position, x in enumerate(inputs)]
     feeds = {name: np.asarray(x) for name, x in zip(names[:fed], inputs, strict=False) if name}
     stored = [numpy_helper.from_array(np.asarray(x), n) for n, x in zip(names, inputs, strict=True) if n]
+    attributes = {name.rstrip("_"): value for name, value in attributes.items()}  # `opset_` is the op's own
     node = helper.make_node(op, names, [f"y{i}" for i in range(outputs)], domain=domain, **attributes)
 
     def declared(name, x, opened):
@@ -45,14 +46,14 @@ def one_node(op, inputs, *, domain="", version=1, opset=18, outputs=1, fed=1, op
     return model, feeds, expected
 
 
-def agrees(rule, model, feeds, expected, *, steps=0):
+def agrees(rule, model, feeds, expected, *, steps=0, tolerance=None):
     """Asserts that a rule gives standard nodes with the same numbers, to within `steps` for integers."""
     handler = next(entry.handler for entry in ot.rules if entry.name == rule)
     graph = rewritten(model, handler).graph
     assert not any(node.domain or node.op == model.graph.node[0].op_type for node in graph.nodes)
     actual = run(ot.Model(graph), feeds)
     for name, y in expected.items():
-        gap = difference(actual[name], y)
+        gap = difference(actual[name], y, tolerance=tolerance)
         assert actual[name].dtype == y.dtype
         assert gap.ok or (y.dtype.kind in "iu" and gap.absolute <= steps), f"{name} is {gap}"
     return graph

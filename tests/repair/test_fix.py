@@ -1,4 +1,5 @@
 import json
+import sys
 import threading
 
 import numpy as np
@@ -81,6 +82,14 @@ def test_what_cannot_be_fixed_stays_and_the_rest_is_mended():
         "No rewrite for Mystery: this op has no rule yet. "
         'You can add one with `@ot.rules.register("Mystery", domain="acme")`.'
     )
+
+
+def test_a_means_that_does_not_apply_is_not_given_as_a_reason():
+    text = "g (double[2,2] x, int64[2] n) => (double[2,2] y) { y = ReverseSequence (x, n) }"
+    script = "import sys; sys.exit(b'Reverse' in open(sys.argv[1], 'rb').read())"
+    picky = ot.Command([sys.executable, "-c", script, "{model}"])
+    note = ot.fix(parse(text), picky, inputs={"n": [2, 1]}).notes[-1]
+    assert "does not take" not in note and '`@ot.rules.register("ReverseSequence")`' in note
 
 
 def test_a_model_that_is_itself_wrong_is_not_fixed():

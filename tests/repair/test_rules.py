@@ -89,7 +89,11 @@ def test_a_rule_agrees_with_the_node_that_it_replaces(row):
 # One has no reference, so `test_fix` only sees it compile. The other serves a change of opset, below.
 ELSEWHERE = {"torch_grid_sample", "scatter_elements"}
 # These families have test files of their own.
-ELSEWHERE |= {name for name, rule in RULES.items() if rule.__module__.split(".")[3] in ("ml",)} - {
+ELSEWHERE |= {
+    name
+    for name, rule in RULES.items()
+    if rule.__module__.split(".")[3] in ("ml", "attention", "contrib_quantized")
+} - {
     "binarizer",
     "features",
 }

@@ -3,7 +3,9 @@
 from onnxtool.repair.rules import (
     activations,
     arithmetic,
+    attention,
     contrib,
+    contrib_quantized,
     control,
     indexing,
     layouts,
@@ -13,9 +15,11 @@ from onnxtool.repair.rules import (
     norms,
     padding,
     quantization,
+    recurrent,
     reductions,
     sampling,
     shapes,
+    spectra,
     training,
 )
 from onnxtool.repair.rules.base import rules
@@ -23,7 +27,9 @@ from onnxtool.repair.rules.base import rules
 __all__ = [
     "activations",
     "arithmetic",
+    "attention",
     "contrib",
+    "contrib_quantized",
     "control",
     "indexing",
     "layouts",
@@ -33,9 +39,11 @@ __all__ = [
     "norms",
     "padding",
     "quantization",
+    "recurrent",
     "reductions",
     "rules",
     "sampling",
     "shapes",
+    "spectra",
     "training",
 ]

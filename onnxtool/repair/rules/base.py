@@ -10,6 +10,11 @@ from onnxtool.repair.builder import Builder
 from onnxtool.repair.tensor import Call, Tensor
 
 rules = Registry("fix rules", several=True)
+MICROSOFT = "com.microsoft"
+
+
+def settings_of(node: Call, *without: str) -> dict[str, Any]:
+    return {name: node[name] for name in node.attributes if name not in without}
 
 
 def widened(op: Builder, x: Tensor) -> Tensor:

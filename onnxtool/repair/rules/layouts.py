@@ -2,8 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
 from onnxtool.repair.builder import Builder
-from onnxtool.repair.rules.base import cut, moved, rules
+from onnxtool.repair.rules.base import cut, floats_only, moved, rules
 from onnxtool.repair.rules.padding import window
 from onnxtool.repair.tensor import Call, Tensor
 
@@ -79,3 +81,26 @@ def transposed_as_conv(node: Call, op: Builder) -> Tensor:
     mirrored = grouped.reshape(-1, *grouped.shape[2:])[:, :, *[slice(None, None, -1)] * count]
     padded = op.Pad(x, [0, 0, *before, 0, 0, *after])
     return op.Conv(padded, mirrored, bias, group=groups, dilations=dilations, kernel_shape=kernel)
+
+
+@rules.register("Col2Im")
+def overlap_add(node: Call, op: Builder) -> Tensor:
+    """A ConvTranspose whose kernels each put one entry of the block in its place."""
+    columns, image, block = node.inputs[0], node.inputs[1], node.inputs[2].value
+    floats_only(node)
+    node.warn("A NaN or infinity now spreads over its block.")
+    count, entries = len(block), int(block.prod())
+    strides, dilations = (np.array(node.get(name, [1] * count)) for name in ("strides", "dilations"))
+    before, after = np.reshape(node.get("pads", [0] * 2 * count), (2, count))
+    grid = (image + (before + after - dilations * (block - 1) - 1)) / strides + 1
+    y = op.ConvTranspose(
+        op.Reshape(columns, op.vector(-1, entries, grid)),
+        np.eye(entries).reshape(entries, 1, *block),
+        kernel_shape=block,
+        strides=strides,
+        dilations=dilations,
+    )
+    if (strides > 1).any():  # the last block can stop short of the edge
+        y = op.Pad(y, [0] * (count + 4) + (strides - 1).tolist())
+    y = cut(op, y, list(range(2, count + 2)), before, image + before)
+    return op.Reshape(y, op.vector(op.size(columns, 0), op.size(columns, 1) / entries, image))

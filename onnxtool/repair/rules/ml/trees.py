@@ -95,7 +95,10 @@ def tree_regressor(node: Call, op: Builder) -> Tensor:
     if base.any():
         _demand_votes(node, forest, base)
         y += base
-    return scores.regressed(node, op, op.cast(y, np.float32), node["post_transform"], node["n_targets"])
+    # The standard says float32, but skl2onnx declares float64 where the input is so.
+    return scores.regressed(
+        node, op, op.cast(y, node.outputs[0].dtype), node["post_transform"], node["n_targets"]
+    )
 
 
 @rules.register("TreeEnsemble", domain=ML)
@@ -118,13 +121,13 @@ def tree_classifier(node: Call, op: Builder) -> list[Tensor]:
     at = _descend(op, x, forest)
     if count == 2:
         label, y = _binary(node, op, forest, _sums(op, at, forest, 1 + forest.targets.max(), x.dtype), labels)
-        return [label, op.cast(y, np.float32)]
+        return [label, op.cast(y, node.outputs[1].dtype)]
     y = ranked = _sums(op, at, forest, count, x.dtype)
     if base.size:
         y = ranked = y + base
     elif (forest.weights <= 0).any() and not forest.always_voted(count).all():
         ranked = op.Where(_has_votes(op, at, forest, count), y, np.finfo(np.float32).min)  # these cannot win
-    y = scores.transformed(node, op, op.cast(y, np.float32), node["post_transform"])
+    y = scores.transformed(node, op, op.cast(y, node.outputs[1].dtype), node["post_transform"])
     return [scores.best(op, ranked, labels), y]
 
 
