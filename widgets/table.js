@@ -105,7 +105,7 @@ export function buildTable(root, model, watch) {
       if (order.length && !order.includes(model.get("selected"))) setTrait(model, "selected", order[0]);
     };
     const [first, ...others] = own.words;
-    const parts = [`${own.rows.size.toLocaleString("en")} `, h("b", {}, first), " ", h("span", {}, others.join(" "))];
+    const parts = [`${own.rows.size.toLocaleString("en")} `, h("b", {}, first), " ", h("span", { "data-column": model.get("_data").kinds[1] }, others.join(" "))];
     return h("button.ot-button", { title: "Show only these", onclick }, parts);
   }
 

@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any
 from onnxtool.core import progress
 from onnxtool.core.problems import problems_table
 from onnxtool.draw import facts, svg
+from onnxtool.draw.cards import clip
 from onnxtool.draw.frontend import bundle
 from onnxtool.draw.picture import Picture
-from onnxtool.draw.rows import table_data
+from onnxtool.draw.rows import MAX_CELL, table_data
 from onnxtool.draw.scene import Scene
 from onnxtool.graph import tables
 from onnxtool.graph.faults import faults
@@ -33,7 +34,6 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inl
 def page(view: View, title: str) -> str:
     graph = view.graph
     findings = list(dict.fromkeys([*faults(graph), *view.findings]))
-    pictures, places = _pictures(view)
     nodes = [
         facts.node_facts(graph, view.types, node, view.marks.get(node, ()))
         for node in graph.nodes[:MAX_DETAILED_NODES]
@@ -44,8 +44,7 @@ def page(view: View, title: str) -> str:
     problems = problems_table(findings)[["node", "op", "cause", "name", "message"]]
     data = {
         "title": title,
-        "pictures": pictures,
-        "places": places,
+        "graph": graph_data(view),
         "model": facts.model_facts(graph, view.types),
         "nodes": nodes,
         "docs": docs,
@@ -56,19 +55,24 @@ def page(view: View, title: str) -> str:
             "Weights": table_data(tables.weights(graph)[["name", "dtype", "shape", "bytes"]]),
         },
     }
+    return document("page.js", data, svg.render(view.picture()))
+
+
+def document(script: str, data: dict[str, Any], fallback: str) -> str:
+    """A page in which `script` shows `data`. `fallback` is safe HTML for a browser without scripts."""
     stored = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # no name can end the script
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f'<meta name="viewport" content="width=device-width"><title>{html.escape(title)}</title>'
-        f"<style>{bundle('page.css')}</style><body><noscript>{svg.render(view.picture())}</noscript>"
+        f'<meta name="viewport" content="width=device-width"><title>{html.escape(data["title"])}</title>'
+        f"<style>{bundle('page.css')}</style><body><noscript>{fallback}</noscript>"
         f'<script type="application/json" id="data">{stored}</script>'
-        f'<script type="module">{bundle("page.js")}</script></body></html>\n'
+        f'<script type="module">{bundle(script)}</script></body></html>\n'
     )
 
 
-def _pictures(view: View) -> tuple[dict[str, Any], dict[int, list[str]]]:
-    """The pictures by the key of their group, and for each node its picture and its box there."""
+def graph_data(view: View) -> dict[str, Any]:
+    """The pictures by the key of their group, each node's picture and its box there, and what to search."""
     pictures: dict[str, Any] = {}
     places: dict[int, list[str]] = {}
     queue: list[tuple[str, str | None, Picture]] = [("", None, view.picture())]
@@ -83,4 +87,11 @@ def _pictures(view: View) -> tuple[dict[str, Any], dict[int, list[str]]]:
                 inner = copy.copy(view.folding)
                 inner.enter(box.group, INNER_BOXES)
                 queue.append((box.key, key, Picture(Scene(inner), view.types, view.marks, view.overlay)))
-    return pictures, places
+    nodes = view.graph.nodes
+    return {
+        "pictures": pictures,
+        "places": places,
+        "ops": [clip(node.op, MAX_CELL) for node in nodes],
+        "names": [clip(node.name, MAX_CELL) for node in nodes],
+        "outputs": [clip(", ".join(value.name for value in node.writes), MAX_CELL) for node in nodes],
+    }

@@ -10,7 +10,7 @@ from typing import Any
 import ipywidgets as widgets
 
 from onnxtool.core.display import html_card
-from onnxtool.diagnose.changes.diff_picture import paint
+from onnxtool.diagnose.changes.diff_picture import listing, paint
 from onnxtool.diagnose.diff import Diff
 from onnxtool.draw.frontend import bundle
 from onnxtool.widgets.graph_view import GraphView
@@ -28,7 +28,7 @@ class DiffView(widgets.VBox):
     def __init__(self, diff: Diff | None = None) -> None:
         self.diff: Diff | None = None
         self.before, self.after = GraphView(), GraphView()
-        self.table = _ChangeTable(empty="No changes.")
+        self.table = _ChangeTable(kinds=("change", "op"), empty="No changes.")
         self._headline, *self._captions = (_label() for _ in range(3))
         self._following = False
         self._rows: list[tuple[int | None, int | None]] = []
@@ -46,19 +46,12 @@ class DiffView(widgets.VBox):
 
     def show(self, diff: Diff) -> None:
         self.diff = diff
-        changes = diff.changes
-        ids = changes[["node_before", "node_after"]].astype(object)
-        self._rows = list(ids.where(ids.notna(), None).itertuples(index=False, name=None))
-        said = (changes["item"] + ": ").where(
-            ~changes.aspect.isin(["node", "weight", "type"]), ""
-        ) + changes.before
-        said += (" → " + changes.after).where((changes.before != "") & (changes.after != ""), changes.after)
-        names = changes.name.fillna(changes["item"])
+        table, self._rows = listing(diff)
         with self._leading():
             self._headline.value = "<br>".join(
                 [f"<b>{html.escape(diff.headline)}</b>", *map(html.escape, diff.notes)]
             )
-            self.table.frame = changes[["change", "op", "aspect"]].assign(difference=said, name=names)
+            self.table.frame = table
             for side, caption in zip(("before", "after"), self._captions, strict=True):
                 picture, model = getattr(self, side), getattr(diff, side)
                 caption.value = f"<b>{side.title()}</b> {html.escape(model.title)}"

@@ -1,5 +1,7 @@
 from playwright.sync_api import expect
 
+from tests.browser.jupyter import private_page
+
 CELL = """
 import onnx, onnxtool as ot
 def model(body):
@@ -26,3 +28,17 @@ def test_the_table_and_both_pictures_follow_each_other(notebook):
     right.locator('.ot-box[data-node="2"]').click()
     notebook.until(f"{STATE} == (2, 2, None)")
     expect(output.locator(".injected")).to_have_count(0)
+
+
+def test_so_do_they_on_the_offline_page(notebook, lab):
+    notebook.run(CELL + "view.diff.save('diff.html')")
+    with private_page(lab.browser) as page:
+        page.goto((lab.folder / "diff.html").as_uri())
+        left, right = (page.locator("section").nth(side) for side in (0, 1))
+        page.locator(".ot-row", has_text="alpha: 2 → 3").click()
+        expect(left.locator(".ot-selected.ot-box")).to_have_attribute("data-node", "0")
+        expect(right.locator(".ot-selected.ot-box")).to_have_attribute("data-node", "1")
+        left.locator('.ot-box[data-node="1"]').click()
+        expect(page.locator('.ot-row[aria-selected="true"]')).to_contain_text("removed")
+        expect(right.locator(".ot-selected.ot-box")).to_have_count(0)
+        expect(page.locator(".injected")).to_have_count(0)

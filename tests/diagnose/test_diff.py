@@ -235,7 +235,7 @@ def test_the_command(tmp_path, capsys):
     assert main(["diff", a, b, "--json", "-o", page]) == 1
     assert [row["item"] for row in json.loads(capsys.readouterr().out)["changes"]] == ["alpha"]
     text = (tmp_path / "diff.html").read_text()
-    assert text.count("<img") == 2 and "&lt;script&gt;" in text and "<script" not in text
+    assert "&lt;script&gt;" in text and "<script>" not in text
     assert main(["diff", a, b, "--all"]) == 1
     assert "node_after" in capsys.readouterr().out
     assert main(["diff", a, b, "-o", a]) == main(["diff", a, page + ".onnx"]) == 2

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-import base64
-import html
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from onnxtool.core.display import html_card, html_table
-from onnxtool.draw import palette, svg
+from onnxtool.draw import palette
 from onnxtool.draw.overlay import Overlay
+from onnxtool.draw.page import document, graph_data
+from onnxtool.draw.rows import table_data
 from onnxtool.draw.view import View
 from onnxtool.graph.index import Node
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from onnxtool.diagnose.diff import Diff
 
 # Red is kept for problems.
 TONES = {"added": "#2aa58b", "removed": "#c469c0", "changed": "#d9a021", "same": palette.NEUTRAL}
 BOXES = 30  # groups with changes are opened until a picture has this many boxes
-_MAX_ROWS = 20_000
 
 
 class _Changes(Overlay):
@@ -43,27 +43,32 @@ def paint(view: View, diff: Diff, side: str) -> None:
     view.folding.reveal_some(kinds, BOXES)
 
 
+def listing(diff: Diff) -> tuple[pd.DataFrame, list[tuple[int | None, int | None]]]:
+    """The changes as they are shown beside the pictures, and each row's node before and after."""
+    changes = diff.changes
+    ids = changes[["node_before", "node_after"]].astype(object)
+    nodes = list(ids.where(ids.notna(), None).itertuples(index=False, name=None))
+    said = (changes["item"] + ": ").where(~changes.aspect.isin(["node", "weight", "type"]), "")
+    said += changes.before
+    said += (" → " + changes.after).where((changes.before != "") & (changes.after != ""), changes.after)
+    names = changes.name.fillna(changes["item"])
+    return changes[["change", "op", "aspect"]].assign(difference=said, name=names), nodes
+
+
 def page(diff: Diff) -> str:
-    """One HTML file with both pictures and the table. It has no script, and needs no network."""
-    figures = []
+    """One HTML file with both pictures and the table, linked. It needs no network."""
+    sides = []
     for side, model in (("before", diff.before), ("after", diff.after)):
         view = View(model.graph)
         paint(view, diff, side)
-        data = base64.b64encode(svg.render(view.picture()).encode()).decode()
-        figures.append(
-            f"<figure><figcaption>{side.title()}: {html.escape(model.title)}</figcaption>"
-            f'<img alt="The graph {side}" src="data:image/svg+xml;base64,{data}"></figure>'
-        )
-    card = html_card(
-        diff.headline,
-        *(f"<div>{html.escape(note)}</div>" for note in diff.notes),
-        f"<main>{''.join(figures)}</main>",
-        html_table(diff.summary),
-        html_table(diff.changes, rows=_MAX_ROWS),
-    )
-    style = (
-        "main{display:flex;gap:16px;margin:12px 0}figure{flex:1;min-width:0;margin:0;max-height:80vh;"
-        "overflow:auto;padding:8px;border:1px solid #ddd}img{max-width:100%}td,th{padding:2px 8px}"
-    )
-    title = html.escape(diff.headline)
-    return f'<!doctype html>\n<meta charset="utf-8"><title>{title}</title><style>{style}</style>{card}\n'
+        sides.append(graph_data(view) | {"title": model.title})
+    table, rows = listing(diff)
+    data = {
+        "title": diff.headline,
+        "notes": diff.notes,
+        "sides": sides,
+        "table": table_data(table, kinds=("change", "op")),
+        "rows": rows,
+        "pairs": list(diff.pairs.items()),
+    }
+    return document("diff_page.js", data, diff._repr_html_())

@@ -1,0 +1,87 @@
+// What offline pages share. They run the widgets' own panels, and this stands in for the Python behind them.
+import { fill, h, panel } from "./dom.js";
+import { buildGraph } from "./graph.js";
+
+export const pageData = () => JSON.parse(document.getElementById("data").textContent);
+
+/** Mounts a panel on an object that behaves as a widget's model does. */
+export function mount(kind, build, traits, send = () => {}) {
+  const listeners = {};
+  const model = {
+    get: (name) => traits[name],
+    set(name, value) {
+      if (traits[name] === value) return;
+      traits[name] = value;
+      for (const callback of listeners[`change:${name}`] ?? []) callback();
+    },
+    on: (event, callback) => (listeners[event] ??= []).push(callback),
+    save_changes() {},
+    send,
+    element: h("div"),
+  };
+  panel(kind, (...parts) => build(...parts, { live: false })).render({ model, el: model.element });
+  return model;
+}
+
+/** A graph panel over pictures that were laid out beforehand. Its `trail` leads back out of a group. */
+export function mountGraph({ pictures, places, ops, names, outputs }) {
+  const trail = h("nav");
+  let current = "";
+  let matches = [];
+
+  const traits = { _picture: {}, _found: {}, selected: null, search: "" };
+  const graph = mount("graph", buildGraph, traits, (message) => {
+    if (message.action === "toggle" && pictures[message.key]) enter(message.key);
+    if (message.action === "step") {
+      graph.set("search", message.query);
+      const place = matches.indexOf(graph.get("selected"));
+      graph.set("selected", matches.at((place < 0 ? Math.min(message.by, 0) : place + message.by) % matches.length) ?? null);
+    }
+  });
+
+  function enter(key) {
+    const path = [];
+    for (let step = (current = key); step !== null; step = pictures[step].outer) path.unshift(step);
+    const crumb = (step) => h("button.ot-button", { onclick: () => enter(step), disabled: step === key }, pictures[step].label);
+    fill(trail, path.length > 1 && path.map(crumb));
+    graph.set("_picture", { ...pictures[key], shown: key });
+    highlightMatches();
+  }
+
+  /** The key of the box that holds a node in the current picture. */
+  function holder(node) {
+    let [picture, box] = places[node] ?? [null];
+    while (picture !== null && picture !== current) [picture, box] = [pictures[picture].outer, picture];
+    return picture === null ? null : box;
+  }
+
+  function highlightMatches(error = "") {
+    const boxes = {};
+    for (const key of matches.map(holder)) boxes[key] = (boxes[key] ?? 0) + 1;
+    const list = matches.slice(0, 50).map((node) => ({ node, op: ops[node], name: names[node] || outputs[node] }));
+    const query = graph.get("search");
+    graph.set("_found", { query, error, total: matches.length, boxes, list, holder: holder(graph.get("selected")) });
+  }
+
+  graph.on("change:search", () => {
+    const query = graph.get("search").trim();
+    const lower = query.toLowerCase();
+    matches = [];
+    try {
+      const pattern = query.startsWith("re:") && new RegExp(query.slice(3), "im");
+      const test = (node, text) =>
+        pattern ? pattern.test(text) : lower.startsWith("op:") ? ops[node].toLowerCase() === lower.slice(3) : text.toLowerCase().includes(lower);
+      if (query) matches = [...ops.keys()].filter((node) => test(node, `${names[node]}\n${ops[node]}\n${outputs[node]}`));
+      highlightMatches();
+    } catch (error) {
+      highlightMatches(error.message);
+    }
+  });
+
+  graph.on("change:selected", () => {
+    const place = places[graph.get("selected")];
+    if (place && place[0] !== current) enter(place[0]);
+    else highlightMatches();
+  });
+  return Object.assign(graph, { trail, start: () => enter("") });
+}
