@@ -23,12 +23,14 @@ from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.model import Model, load
 from onnxtool.repair import rules as built_in
 from onnxtool.repair import whole
+from onnxtool.repair.drift import magnifiers
 from onnxtool.repair.edit import Edit
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
 from onnxtool.repair.means import USUAL_OPSET, Move, to_opset
 from onnxtool.repair.result import FixResult
-from onnxtool.repair.search import Fault, Search, Stale, State, faults, variants
+from onnxtool.repair.search import Search, Stale
+from onnxtool.repair.state import Fault, State, faults, variants
 from onnxtool.repair.step import Step
 from onnxtool.repair.tensor import Declined
 
@@ -308,6 +310,8 @@ class Repair:
         verdict, expected = stage.verdict, self._expected
         said = "\n".join(f"{name}: {reason}" for name, reason in expected.failures.items())
         if verdict.matched is False:
+            if verdict.ran is None and (found := magnifiers(expected, stage.state.graph)):
+                return found  # on a backend that runs, `compare` has looked for these
             message = f"The outputs differ from the original's ({verdict.gap}), and no node is to blame."
             return [Problem(stage="numbers", cause="wrong-result", message=message)]
         if verdict.matched is None:

@@ -10,7 +10,7 @@ import onnxtool as ot
 from onnxtool.diagnose.numbers.reference import references
 from onnxtool.diagnose.numbers.tolerance import difference
 from onnxtool.repair import edit, means
-from onnxtool.repair.search import State
+from onnxtool.repair.state import State
 
 _ORDINARY = {"bool", "float16", "float", "double"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)

@@ -352,6 +352,15 @@ def test_a_bad_rule_is_explained(rule, said, table):
     assert not result.ok and result.steps.empty and said in " ".join(result.notes)
 
 
+def test_a_node_that_magnifies_the_rounding_of_a_rewrite_is_named(table):
+    rules = ot.Registry("mine", several=True)
+    rules.register("Abs")(lambda node, op: op.Max(node.inputs[0], -node.inputs[0]) * 1.000001)
+    text = "g (float[8] x) => (float[8] y) <float k = {1e6}> { a = Abs(x)\n b = Mul(a, k)\n y = Sin(b) }"
+    result = ot.fix(parse(text), table("Max", "Neg", "Mul", "Sin"), rules=rules)
+    assert not result.ok and len(result.history) == 1
+    assert result.problems[["op", "cause"]].values.tolist() == [["Sin", "ill-conditioned"]]
+
+
 def test_a_rule_that_cannot_reach_the_worker_is_refused():
     rules, lock = ot.Registry("mine", several=True), threading.Lock()
     rules.register("Atan")(lambda node, op: lock)

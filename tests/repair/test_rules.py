@@ -13,7 +13,7 @@ import onnxtool as ot
 from onnxtool.diagnose.numbers.inputs import make_inputs
 from onnxtool.diagnose.numbers.reference import run_reference
 from onnxtool.repair import edit, means
-from onnxtool.repair.search import State
+from onnxtool.repair.state import State
 from onnxtool.repair.tensor import Declined
 from tests.repair.suite import cases_of, data, frozen, mistake, rewritten
 from tests.support import node_suite, parse

@@ -38,9 +38,10 @@ def _padding(node: Call, op: Builder, mask: Tensor, batch: Tensor, keys: Tensor)
         return op.Unsqueeze(mask < 1, [1, 2] if mask.rank == 2 else [1])
     if mask.rank != 1:
         node.decline("its mask has four axes")
-    # Each sequence's end, and in a mask of twice the length also its start.
-    bounds = op.Reshape(op.cast(mask, np.int64), op.vector(-1, batch, 1, 1, 1))
-    starts = op.ReduceSum(bounds, [0], keepdims=0) - (ends := op.Gather(bounds, 0))
+    # It opens with each sequence's end. Only in a mask of twice that length do the starts follow.
+    bounds = op.Pad(op.cast(mask, np.int64), op.vector(0, batch))
+    starts = op.Where(op.Equal(op.size(mask, 0), batch * 2), cut(op, bounds, 0, batch, batch * 2), 0)
+    starts, ends = (op.Reshape(x, [-1, 1, 1, 1]) for x in (starts, cut(op, bounds, 0, 0, batch)))
     return (keys >= ends) | (keys < starts)
 
 
