@@ -12,7 +12,7 @@ from onnxtool.core.display import count, html_card, html_table, printable
 from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import problems_table
-from onnxtool.graph import text, write
+from onnxtool.graph import ir_cut, text, write
 from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.faults import faults
 from onnxtool.graph.graph import Graph
@@ -143,11 +143,11 @@ class Model:
             [self._value(n) for n in ([x] if isinstance(x, str) else x)] for x in (inputs, outputs)
         )
         chosen = [self._node(n) for n in ([nodes] if isinstance(nodes, str | Integral) else nodes)]
-        if bool(chosen) == bool(starts or ends) or graph.format != "onnx":
-            raise InputError("Cut an ONNX model either by `inputs` and `outputs` or by `nodes`.")
+        if bool(chosen) == bool(starts or ends):
+            raise InputError("Cut a model either by `inputs` and `outputs` or by `nodes`.")
         if chosen:
             kept = {inner for node in chosen for inner in (node, *node.inner())}
-            return Model(cut(graph, kept).graph)
+            return self._piece(kept)
         ends = ends or graph.outputs
         kept = ancestors(ends, starts)
         needed = {*ends, *(value for node in kept for value in node.reads)}
@@ -156,7 +156,12 @@ class Model:
                 f"The outputs do not need {unused[0]!r}: they do not depend on it, or only through another "
                 "of the inputs. Leave it out, or choose outputs that come after it."
             )
-        return Model(cut(graph, kept, outputs=ends).graph)
+        return self._piece(kept, ends)
+
+    def _piece(self, nodes: set[Node], outputs: list[Value] | None = None) -> Model:
+        if self.graph.format == "onnx":
+            return Model(cut(self.graph, nodes, outputs=outputs).graph)
+        return Model(ir_cut.cut(self.graph, nodes, outputs=outputs))
 
     def _node(self, number: Any) -> Node:
         nodes = self.graph.nodes

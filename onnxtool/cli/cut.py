@@ -8,7 +8,9 @@ from onnxtool.cli import common
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
-    parser.add_argument("-o", "--out", required=True, metavar="FILE", help="the ONNX file to write")
+    parser.add_argument(
+        "-o", "--out", required=True, metavar="FILE", help="the file to write: .onnx, or .xml for IR"
+    )
     for flag, default in (("inputs", "the model's inputs"), ("outputs", "the model's outputs")):
         parser.add_argument(
             f"--{flag}",

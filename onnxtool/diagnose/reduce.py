@@ -15,7 +15,7 @@ from onnxtool.backends.base import Backend
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import files, progress
 from onnxtool.core.display import byte_size, count, html_card, html_details, printable
-from onnxtool.core.errors import InputError, OutputError
+from onnxtool.core.errors import InputError, ModelError, OutputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
@@ -25,7 +25,7 @@ from onnxtool.diagnose.compare import CompareResult, checked_setup, runs_models
 from onnxtool.diagnose.numbers.inputs import make_inputs
 from onnxtool.diagnose.numbers.investigation import Fault
 from onnxtool.diagnose.numbers.seeded import Unseeded
-from onnxtool.diagnose.reproducers import disguise, smallest
+from onnxtool.diagnose.reproducers import disguise, smallest, smallest_ir
 from onnxtool.diagnose.reproducers.bug_report import DATA, is_report, write_report
 from onnxtool.diagnose.reproducers.smallest import Refusals, Specimen
 from onnxtool.diagnose.reproducers.survey import survey
@@ -172,8 +172,8 @@ def reduce(
     with progress.shown():
         out = None if out is None else _folder(out)
         model = load(model)
-        if model.graph.format != "onnx":
-            raise InputError(f"{model.name} is OpenVINO IR, which cannot be cut. Reduce the ONNX model.")
+        if model.graph.format != "onnx" and (lost := next(iter(unreadable_weights(model.graph)), None)):
+            raise ModelError(f"{model.name} cannot be reduced without its weights. {lost.message}")
         if node is not None and not (isinstance(node, Integral) and 0 <= node < len(model.graph.nodes)):
             raise InputError(f"`node` is an id from 0 to {len(model.graph.nodes) - 1}, not {node!r}.")
         graph = with_shapes(model.graph, shapes) if shapes else model.graph
@@ -228,8 +228,6 @@ def reproducer(
     For the result of a `check`, pass the `backend` again unless its name is enough to find it.
     """
     graph = result.model.graph
-    if graph.format != "onnx":
-        return None
     if isinstance(result, CompareResult):
         graph, backend, checked, faults = (
             result.scene.graph,
@@ -259,15 +257,21 @@ def _searches(
     graph: Graph, checked: CheckResult | None, faults: list[Fault], trials: Trials
 ) -> Iterator[tuple[list[Problem], Search]]:
     """The rows of each fault, with the way to its specimen."""
+    is_onnx = graph.format == "onnx"
     if checked is not None:
-        graph = mend.zero_filled(graph) if any(unreadable_weights(graph)) else graph
-        refusals = Refusals(graph, checked.findings, trials)
+        specimen: Callable[[list[Problem]], Specimen | None]
+        if is_onnx:
+            graph = mend.zero_filled(graph) if any(unreadable_weights(graph)) else graph
+            specimen = Refusals(graph, checked.findings, trials).specimen
+        else:
+            specimen = partial(smallest_ir.of_refusal, graph, checked.findings, trials)
         by_node = {problem.node: problem for problem in checked.findings}
         groups = [[by_node[i] for i in ids if i in by_node] for ids in checked.together]
         grouped = {problem for group in groups for problem in group}
         groups += [[p] for p in checked.findings if p not in grouped and p.cause != "weights"]
-        yield from ((group, partial(refusals.specimen, group)) for group in groups if group)
-    yield from ((fault.findings, partial(smallest.of_run, fault)) for fault in faults)
+        yield from ((group, partial(specimen, group)) for group in groups if group)
+    of_run = smallest.of_run if is_onnx else smallest_ir.of_run
+    yield from ((fault.findings, partial(of_run, fault)) for fault in faults)
 
 
 def _made(
@@ -277,10 +281,9 @@ def _made(
     with progress.unlogged():
         if (specimen := search()) is None:
             return None
-        if (
-            bare := _with_output_shapes(disguise.without_remarks(specimen.graph))
-        ).proto != specimen.graph.proto:
-            specimen = specimen.again(bare) or specimen
+        if source.format == "onnx":
+            bare = _with_output_shapes(disguise.without_remarks(specimen.graph))
+            specimen = specimen if bare.proto == specimen.graph.proto else specimen.again(bare) or specimen
         weights = "original" if disguise.weights_of(specimen.graph) else "none"
         if seed is not None and weights == "original":
             disguised = specimen.again(disguise.with_random_weights(specimen.graph, seed))

@@ -60,10 +60,13 @@ def piece(
     *,
     version: int,
     loose_inputs: bool = False,
+    names: Mapping[Port, str] | None = None,
+    outputs: Iterable[Port] | None = None,
 ) -> bytes:
     """A model of the operations `kept`. What else they read becomes an input, unless it is a Const.
 
     Such an input has its type from `types`; with `loose_inputs`, the net's own inputs have too.
+    With `names`, it can be fed by name. Unless `outputs` are given, they are what the rest of the net needs.
     """
     members = dict.fromkeys(kept)
     root = Element("net", name="piece", version=str(version))
@@ -79,6 +82,9 @@ def piece(
                 layers.append(layer.element)
             elif layer not in members:
                 supplied[port] = _add_end(layers, "Parameter", next(ids), layer.name, types[port]), "0"
+                if names:
+                    layers[-1].set("name", names[port])
+                    layers[-1].findall("output/port")[0].set("names", names[port].replace(",", "\\,"))
         return supplied[port]
 
     def join(port: Port, layer: str, position: str) -> None:
@@ -91,10 +97,12 @@ def piece(
             if source:
                 join(source, layer.id, element.get("id", ""))
     read_inside = {port.layer for layer in members for port in layer.sources if port}
+    ends = []
     for layer in members:
         needed = [port for port in layer.ports if any(x not in members for x in net.readers.get(port, ()))]
-        for port in needed or ([] if layer in read_inside or layer.type == "Assign" else layer.ports):
-            join(port, _add_end(layers, "Result", next(ids), f"{layer.name}/result"), "0")
+        ends += needed or ([] if layer in read_inside or layer.type == "Assign" else layer.ports)
+    for port in ends if outputs is None else outputs:
+        join(port, _add_end(layers, "Result", next(ids), f"{port.layer.name}/result"), "0")
     return _text(root)
 
 

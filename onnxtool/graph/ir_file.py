@@ -45,7 +45,12 @@ def from_model(model: Any) -> Graph:
     except RuntimeError as error:
         said = str(error).strip().rpartition("\n")[2]
         raise ModelError(f"OpenVINO cannot save this model as IR ({said}). Open its file instead.") from None
-    return _graph(IrFiles(FileSource(path), folder), model.get_friendly_name() or "model")
+    return from_folder(folder, model.get_friendly_name() or "model")
+
+
+def from_folder(folder: Folder, name: str) -> Graph:
+    """The `model.xml` in a temporary folder, which then lasts as long as the graph."""
+    return _graph(IrFiles(FileSource(folder.path / "model.xml"), folder), name)
 
 
 def _graph(pair: IrFiles, name: str) -> Graph:
@@ -121,12 +126,17 @@ def save(graph: Graph, path: Path) -> Path:
     """Copy a model's .xml to `path`, and its .bin beside it."""
     if path.suffix != ".xml":
         raise InputError(f"{graph.name} is OpenVINO IR, so it is saved as an .xml file. Give such a name.")
-    xml = graph.weights.source.local()
     with files.staged(path.parent, protect=graph.files) as stage:
-        shutil.copyfile(xml, stage / path.name)
-        if xml.with_suffix(".bin").exists():
-            shutil.copyfile(xml.with_suffix(".bin"), stage / f"{path.stem}.bin")
+        copy(graph, stage / path.name)
     return path
+
+
+def copy(graph: Graph, path: Path) -> None:
+    """`save`, in place."""
+    xml = graph.weights.source.local()
+    shutil.copyfile(xml, path)
+    if xml.with_suffix(".bin").exists():
+        shutil.copyfile(xml.with_suffix(".bin"), path.with_suffix(".bin"))
 
 
 class IrWeights(Weights):

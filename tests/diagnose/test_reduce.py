@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
+import openvino
 import pytest
+from openvino import opset13
 
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
 from onnxtool.diagnose.reduce import reproducer
 from onnxtool.diagnose.reproducers.bug_report import write_report
+from tests import ir
 from tests.flawed import Flawed
 from tests.support import CASES, cases, parse
 
@@ -244,3 +247,30 @@ def test_a_model_that_was_not_run_is_only_said_to_compile():
 def test_a_file_name_is_not_made_into_a_folder(tmp_path):
     with pytest.raises(ot.OutputError, match="Name a folder"):
         ot.reduce(CASES / "ort_conv_float64.onnx", "onnxruntime", out=tmp_path / "small.onnx")
+
+
+@pytest.mark.parametrize(
+    ("edits", "pieces"),
+    [
+        ([('"ReLU"', '"Mystery"'), ('axis="1"', 'axis="7"')], [["Mystery"], ["SoftMax"]]),
+        ([('shape="?,3,8,8"', 'shape="..."')], [["Convolution"]]),
+    ],
+)
+def test_ir_is_reduced_to_ir(edits, pieces, tmp_path):
+    result = ot.reduce(ir.saved(ir.convnet(), tmp_path, *edits), "openvino", out=tmp_path / "report")
+    assert list(map(ops, result.reproducers)) == pieces
+    last = [path.parent for path in result.files if path.name == "model.xml"][-1]
+    assert result.reproducers[-1].log.strip().splitlines()[-1] in script(last).stderr
+
+
+def test_ir_that_fails_when_it_runs_is_reduced_with_random_weights(tmp_path):
+    x = ir.parameter("[?,3,?,?]")
+    conv = opset13.convolution(opset13.relu(x), ir.WEIGHT, [1, 1], [0, 0], [0, 0], [1, 1])
+    model = openvino.Model([opset13.exp(conv)], [x])
+    too_small = {"x": np.ones((1, 3, 1, 1), np.float32)}
+    result = ot.reduce(model, "openvino", inputs=too_small, random_weights=True, out=tmp_path)
+    (made,) = result.reproducers
+    assert (ops(made)[-1], made.weights) == ("Convolution", "random")
+    stored = np.fromfile(tmp_path / "model.bin", np.float32)
+    assert stored.size == ir.WEIGHT.size and not np.isin(stored, ir.WEIGHT).any()
+    assert made.log.strip().splitlines()[-1] in script(tmp_path).stderr

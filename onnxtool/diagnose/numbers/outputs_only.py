@@ -1,4 +1,4 @@
-"""The comparison of a model that cannot be cut into pieces: OpenVINO IR."""
+"""The comparison of OpenVINO IR, which no other runtime can judge layer by layer."""
 
 from onnxtool.diagnose.numbers import verdicts
 from onnxtool.diagnose.numbers.investigation import Fault, Investigation

@@ -29,7 +29,7 @@ from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose.blame.failure import own_words
 from onnxtool.diagnose.numbers.tolerance import MASK, beside_mask
 from onnxtool.diagnose.reproducers.smallest import Specimen
-from onnxtool.graph import text
+from onnxtool.graph import ir_file, text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.write import write
 
@@ -70,7 +70,7 @@ sys.modules["openvino_telemetry"] = None  # or the import reports home
 import openvino
 
 core = openvino.Core()
-compiled = core.compile_model(core.read_model(here / "model.onnx"), {device!r}, {config!r})
+compiled = core.compile_model(core.read_model(here / "{file}"), {device!r}, {config!r})
 """
 _PROGRAM = """
 for command in {commands!r}:
@@ -109,7 +109,7 @@ def write_report(
 ) -> None:
     """Fill `folder`, which must exist. `weights` is a sentence on where they come from."""
     graph = specimen.graph
-    write(graph, folder / "model.onnx")
+    (write if graph.format == "onnx" else ir_file.copy)(graph, folder / _file_name(graph))
     inputs = _write_values(folder, "input", graph.inputs, specimen.inputs)
     expected = _write_values(folder, "output", graph.outputs, specimen.expected)
     files = {
@@ -132,6 +132,10 @@ def write_report(
     files["README.md"] = _readme(graph, findings, backend, weights, files)
     for name, content in files.items():
         (folder / name).write_text(content, encoding="utf-8")
+
+
+def _file_name(graph: Graph) -> str:
+    return "model.onnx" if graph.format == "onnx" else "model.xml"
 
 
 def _numbers(specimen: Specimen, expected: str) -> str:
@@ -190,7 +194,9 @@ def _body(backend: Backend, specimen: Specimen, *, runs: bool, compiles: bool) -
         run = "\nimport feeds\n\noutputs = feeds.run_onnxruntime(session, inputs)\n" if awkward else plain
         return start + run * runs
     if type(backend) is OpenVino:
-        start = _OPENVINO.format(device=backend.device, config=backend.config())
+        start = _OPENVINO.format(
+            device=backend.device, config=backend.config(), file=_file_name(specimen.graph)
+        )
         plain = f"outputs = dict(zip({names!r}, compiled(list(inputs.values())).to_tuple()))\n"
         run = "\nimport feeds\n\noutputs = feeds.run_openvino(compiled, inputs)\n" if awkward else plain
         return start + run * runs
@@ -247,7 +253,11 @@ def _readme(
             f"    {printable(line)[:400]}" for line in kept[:limit] + ["…"] * (len(kept) > limit)
         )
 
-    how = "Run `python reproduce.py`." if "reproduce.py" in files else "Give `model.onnx` to the backend."
+    how = (
+        "Run `python reproduce.py`."
+        if "reproduce.py" in files
+        else f"Give `{_file_name(graph)}` to the backend."
+    )
     stored = f"The inputs, and any expected outputs, are in `{DATA}/`."
     summary = "\n".join(dict.fromkeys(f"{backend.name}: {problem.message}" for problem in findings))
     sections = {

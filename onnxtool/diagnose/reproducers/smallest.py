@@ -45,7 +45,7 @@ class Specimen:
 Show = Callable[[list[Node]], Specimen | None]
 
 
-def _grown(culprits: list[Node], among: Sequence[Node], show: Show) -> Specimen | None:
+def grown(culprits: list[Node], among: Sequence[Node], show: Show) -> Specimen | None:
     """The culprits, with as few of their surroundings as it takes to `show` the fault."""
     members, size = {*among, *culprits}, 1
 
@@ -62,7 +62,7 @@ def _grown(culprits: list[Node], among: Sequence[Node], show: Show) -> Specimen 
         size *= 4
 
 
-def _same(backend: Backend, one: Outcome, its_graph: Graph, failure: str) -> bool:
+def same_failure(backend: Backend, one: Outcome, its_graph: Graph, failure: str) -> bool:
     # Pieces rename what they lift out of a body, which leaves underscores where the name stood.
     return not one.ok and fingerprint(backend, one, its_graph).replace("_", "") == failure.replace("_", "")
 
@@ -106,7 +106,7 @@ class Refusals:
         # What `check` reports may be the words of a piece that was cut otherwise; then any refusal will do.
         for failure in (fingerprint(backend, reported, graph), None):
             for group in (culprits, *_callers(graph, culprits)):
-                if found := _grown(group, clear if failure else [], show(failure)):
+                if found := grown(group, clear if failure else [], show(failure)):
                     return found
         return None
 
@@ -118,7 +118,7 @@ class Refusals:
         else:
             outcome = self.trials.attempt(graph)
             failure = self.trials.fingerprint(outcome, graph) if failure is None else failure
-            if not _same(self.trials.backend, outcome, graph, failure):
+            if not same_failure(self.trials.backend, outcome, graph, failure):
                 return None
             log = outcome.text
         return Specimen(graph, {}, log, lambda edited: self._try(edited, problem, failure))
@@ -193,7 +193,7 @@ def of_run(fault: Fault) -> Specimen | None:
     for surroundings in ([], among):
         for test in tests if not surroundings else tests[-1:]:
             for static in (True, False):
-                if found := _grown(fault.nodes, surroundings, show(test, static)):
+                if found := grown(fault.nodes, surroundings, show(test, static)):
                     return found
     return None
 
@@ -209,7 +209,7 @@ def _fails_like(fault: Fault, outcome: Outcome) -> Callable[[Excerpt], Specimen 
 
     def test(excerpt: Excerpt) -> Specimen | None:
         ran = excerpt.run(scene.backend, scene.timeout)
-        if not _same(scene.backend, ran, excerpt.graph, failure):
+        if not same_failure(scene.backend, ran, excerpt.graph, failure):
             return None
         return Specimen(excerpt.graph, excerpt.feeds, ran.text, lambda g: test(replace(excerpt, graph=g)))
 

@@ -15,6 +15,7 @@ from onnxtool.core.process import Outcome
 from onnxtool.diagnose.blame.trials import Trials
 from onnxtool.diagnose.check import CheckResult, check_with
 from onnxtool.diagnose.numbers.investigation import Investigation, Setup
+from onnxtool.diagnose.numbers.outputs_only import OutputsOnly
 from onnxtool.graph.graph import Graph
 from onnxtool.model import Model
 
@@ -48,7 +49,9 @@ def survey(
 ) -> Survey:
     """The model is not run without `feeds`, nor if the `node` that is asked about does not compile."""
     backend, timeout = setup.backend, setup.timeout
-    trials = _Trusting(backend, timeout, whole=graph, trusts=feeds is not None and node is None)
+    kind = Investigation if graph.format == "onnx" else OutputsOnly
+    trusts = kind.traced and feeds is not None and node is None
+    trials = _Trusting(backend, timeout, whole=graph, trusts=trusts)
     checked = check_with(model, graph, trials)
     if feeds is None or (node is not None and any(problem.node == node for problem in checked.findings)):
         return Survey(checked)
@@ -56,7 +59,7 @@ def survey(
     try:
         with progress.unlogged():
             whole = backend.run(graph, feeds, timeout=timeout) if checked.ok else Outcome("error")
-            scene = Investigation(graph, feeds, setup, whole, checked.findings)
+            scene = kind(graph, feeds, setup, whole, checked.findings)
             if trials.owes and not (_are_plain_nodes(graph, checked) and scene.rest_runs()):
                 checked, trials.owes = check_with(model, graph, trials), False
                 scene = Investigation(graph, feeds, setup, whole, checked.findings, expected=scene.expected)
