@@ -167,6 +167,8 @@ class Expected:
 
     @cached_property
     def coarseness(self) -> float:
-        """The error that a flipped rounding in a quantizer can grow to at the outputs; 0 if there is none."""
-        allowed = noise.allowances(self.excerpts, {}, {})
+        """The error at the outputs that the quantizers and narrow types before them explain."""
+        arrays = ((value, x) for value, x in self._values.items() if isinstance(x, np.ndarray))
+        own = {value: Difference(0, 0, type_tolerance(onnx_dtype(x.dtype))) for value, x in arrays}
+        allowed = noise.allowances(self.excerpts, own, {})
         return max((allowed.get(value, 0.0) for value in self.graph.outputs), default=0.0)

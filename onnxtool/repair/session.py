@@ -69,8 +69,8 @@ class _Stage:
         progress.report(f"Testing on {self.judge.backend.name}")
         expected = self.state.expected
         verdict = self.judge.verdict(graph, expected, self.state.floor)
-        if verdict.matched is False and verdict.ran is None and expected and expected.coarseness:
-            # Each rewrite passed alone, but the quantizers behind it turn its rounding into whole steps.
+        if verdict.matched is False and verdict.ran is None and expected:
+            # Each rewrite passed alone, but in coarse numbers any other rounding is a whole step.
             self.judge.on_reference(verdict, graph, expected, max(self.state.floor, expected.coarseness))
         if not verdict.findings and self.complaint:
             message = f"{whole.CHECKER}: {self.complaint.partition('==>')[0].strip().rstrip('.')}."

@@ -111,6 +111,15 @@ def test_embeddings(full):
     agrees("embeddings", *contrib("EmbedLayerNormalization", inputs, outputs=2 + full, open_axes=(0, 1)))
 
 
+def test_quantized_embeddings():
+    ids, tables = (
+        ints([[1, 5, 2], [0, 6, 3]]),
+        [codes(7, 8), codes(4, 8), codes(2, 8), codes(8), codes(8)[::-1]],
+    )
+    inputs = [ids, ids % 2, *tables, ints([[1, 1, 1], [1, 0, 0]]), *np.abs(normal(5)), *codes(5)]
+    agrees("embeddings", *contrib("QEmbedLayerNormalization", inputs, outputs=2))
+
+
 @pytest.mark.parametrize(
     ("inputs", "settings"),
     [

@@ -361,6 +361,15 @@ def test_a_node_that_magnifies_the_rounding_of_a_rewrite_is_named(table):
     assert result.problems[["op", "cause"]].values.tolist() == [["Sin", "ill-conditioned"]]
 
 
+def test_float32_outputs_are_held_to_the_narrower_type_inside(table):
+    nodes = "h = Cast <to = 10> (x)\n s = Softsign(h)\n t = Tanh(s)\n y = Cast <to = 1> (t)"
+    model = parse(f"g (float[500] x) => (float[500] y) {{ {nodes} }}")
+    rules = ot.Registry("mine", several=True)
+    rules.register("Softsign")(lambda node, op: node.inputs[0] / (op.Abs(node.inputs[0]) + 1) * 1.001)
+    result = ot.fix(model, table("Cast", "Tanh", "Abs", "Add", "Div", "Mul"), rules=rules)
+    assert result.ok and result.error > 1e-4
+
+
 def test_a_rule_that_cannot_reach_the_worker_is_refused():
     rules, lock = ot.Registry("mine", several=True), threading.Lock()
     rules.register("Atan")(lambda node, op: lock)

@@ -182,13 +182,21 @@ def grouped_attention(node: Call, op: Builder) -> list[Tensor]:
     return [_weighed(op, _hidden(op, hide, scores), values), k, v]
 
 
-@rules.register("EmbedLayerNormalization", domain=MICROSOFT)
+@rules.register("EmbedLayerNormalization", "QEmbedLayerNormalization", domain=MICROSOFT)
 def embeddings(node: Call, op: Builder) -> list[Any]:
     """Gather and add the embeddings, then normalize."""
-    ids, segments, words, positions, kinds, scale, shift, mask, places = map(node.input, range(9))
-    total = op.Gather(words, ids) + op.Gather(positions, places or count_to(op, op.size(ids, 1)))
-    total = total + op.Gather(kinds, segments) if segments else total
-    y = op.LayerNormalization(total, scale, shift, epsilon=node.get("epsilon", 1e-12))
+    ids, segments, mask = map(node.input, (0, 1, 7))
+    quantized = node.op.startswith("Q")
+
+    def real(position: int, indices: Any = None) -> Tensor:
+        """A quantized table stays so, and only the rows that are read become floats."""
+        x = op.Gather(node.inputs[position], indices) if indices else node.inputs[position]
+        return op.DequantizeLinear(x, node.input(position + 6), node.input(position + 11)) if quantized else x
+
+    places = None if quantized else node.input(8)
+    total = real(2, ids) + real(3, places or count_to(op, op.size(ids, 1)))
+    total = total + real(4, segments) if segments else total
+    y = op.LayerNormalization(total, real(5), real(6), epsilon=node.get("epsilon", 1e-12))
     return [
         y,
         op.ReduceSum(op.cast(op.Equal(mask, 1), np.int32) if mask else ids * 0, [1], keepdims=0),
