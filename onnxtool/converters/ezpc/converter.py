@@ -10,7 +10,7 @@ from typing import Annotated
 from onnxtool.converters.base import Converter
 from onnxtool.converters.ezpc.builder import HANDLERS
 from onnxtool.converters.ezpc.codec import names_json, weights_text
-from onnxtool.converters.ezpc.frontend import Frontend
+from onnxtool.converters.ezpc.frontend import ASSUMED_SIZE, Frontend
 from onnxtool.converters.ezpc.pipeline import Compilation, check_ring
 from onnxtool.converters.ezpc.result import EzpcResult
 from onnxtool.converters.job import ConversionError, Job
@@ -24,7 +24,6 @@ from onnxtool.model import Model
 
 SCALE = 12
 BITLENGTH = 64
-_ASSUMED_SIZE = 64
 _SQUASHING = ("Sigmoid", "Tanh")  # one-to-one, so the client learns nothing more from their inputs
 
 
@@ -56,8 +55,7 @@ class EzpcConverter(Converter):
         open_inputs = [v for v in graph.inputs if is_tensor(v.declared) and static_shape(v.declared) is None]
         assumed = {
             value.name: [
-                dim if isinstance(dim, int) else _ASSUMED_SIZE if axis else 1
-                for axis, dim in enumerate(shape)
+                dim if isinstance(dim, int) else ASSUMED_SIZE if axis else 1 for axis, dim in enumerate(shape)
             ]
             for value in open_inputs
             if (shape := shape_of(value.declared))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,6 +26,7 @@ from onnxtool.graph.text import attributes, node_text
 from onnxtool.graph.types import DTYPES, dtype_of, is_tensor, shape_of, static_shape, type_text
 
 FOLDED = "(folded)"
+ASSUMED_SIZE = 64  # of an open axis other than the first
 
 
 class Lost(enum.Enum):
@@ -87,8 +89,9 @@ class Frontend:
         if not is_tensor(type_) or dtype_of(type_) not in DTYPES.values():
             raise Unsupported("EzPC takes only tensors of numbers.", "dtype")
         if (shape := static_shape(type_)) is None:
-            named = [dim for dim in shape_of(type_) or () if isinstance(dim, str)]
-            example = f'{{"{named[0]}": 1}}' if named else '{"<input>": (1, 3, 224, 224)}'
+            dims = enumerate(shape_of(type_) or ())
+            named = {dim: ASSUMED_SIZE if axis else 1 for axis, dim in dims if isinstance(dim, str)}
+            example = json.dumps(named, ensure_ascii=False) if named else '{"<input>": (1, 3, 224, 224)}'
             raise Unsupported(f"EzPC needs every size: give them, as in shapes={example}.", "shape")
         return self._builder.input(helper.tensor_dtype_to_np_dtype(dtype_of(type_)), shape)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from onnxtool.converters.ezpc.seedot import Array
 from onnxtool.core import progress
 from onnxtool.core.errors import OnnxToolError
 from onnxtool.graph.index import Node
+
+_EXACT_BITS = 53  # of a float64
 
 
 class RunError(OnnxToolError):
@@ -119,9 +122,11 @@ class Cleartext:
 
     def product(self, function: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:
         estimate = function(a.astype(np.float64), b.astype(np.float64))
-        if function is np.matmul and _peak(a) * _peak(b) * a.shape[-1] < 2**53:
-            return self._checked(estimate.astype(np.int64), estimate)  # exact, and far faster than integers
-        return self._checked(function(a, b), estimate)
+        if function is not np.matmul:
+            return self._checked(function(a, b), estimate)
+        if _peak(a) * _peak(b) * a.shape[-1] < 2**_EXACT_BITS:
+            return self._checked(estimate.astype(np.int64), estimate)
+        return self._checked(wide_matmul(a, b), estimate)
 
     def positive(self, x: Array) -> Array:
         return (self._checked(x, x) > 0).astype(np.int64)
@@ -146,3 +151,23 @@ class Cleartext:
 
 def _peak(array: Array) -> float:
     return max(float(array.max()), -float(array.min()))
+
+
+def wide_matmul(a: Array, b: Array) -> Array:
+    """`a @ b` modulo 2^64, from products of digits that floats hold exactly. NumPy's int64 one is slow."""
+    width = (_EXACT_BITS - a.shape[-1].bit_length()) // 2
+    rights = _digits(b, width)
+    products = (
+        (left @ right).astype(np.int64) << (shift + more)
+        for shift, left in _digits(a, width)
+        for more, right in rights
+        if shift + more < 64
+    )
+    return functools.reduce(np.add, products)
+
+
+def _digits(x: Array, width: int) -> list[tuple[int, Array]]:
+    """Digits of `width` bits with their shifts. Only the last is signed."""
+    *lower, last = range(0, max(int(_peak(x)).bit_length(), 1), width)
+    digits = [(shift, (x >> shift) & ((1 << width) - 1)) for shift in lower] + [(last, x >> last)]
+    return [(shift, digit.astype(np.float64)) for shift, digit in digits]

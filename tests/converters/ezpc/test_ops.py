@@ -1,3 +1,4 @@
+import json
 import re
 
 import numpy as np
@@ -6,6 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import onnxtool as ot
+from onnxtool.converters.ezpc.interpret import wide_matmul
 from tests.converters.ezpc.helpers import assert_right, converted, model_of, suite_verdict
 from tests.support import node_suite
 
@@ -198,3 +200,18 @@ def test_a_refusal_names_the_way_out():
     result = ot.convert(model_of(text), to="ezpc")
     assert ["the client" in problem.message for problem in result.findings] == [False, True]
     assert "ot.fix" in repr(result)
+
+
+@pytest.mark.parametrize("length", [1, 7, 5000])
+@pytest.mark.parametrize("bits", [(0, 5), (20, 40), (26, 27), (63, 63)])
+def test_products_too_wide_for_floats_are_exact(length, bits):
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-(2**n), 2**n, (2, 3, length)) for n in bits)
+    a[0], b[0] = -(2 ** bits[0]), 2 ** bits[1] - 1  # the largest sums
+    np.testing.assert_array_equal(wide_matmul(a, b.swapaxes(1, 2)), a @ b.swapaxes(1, 2), strict=True)
+
+
+def test_the_sizes_that_a_refusal_suggests_are_enough():
+    model = model_of("g (float[n,2,h,w] x) => (float[n,2,h,w] y) { y = Relu(x) }")
+    (problem,) = ot.convert(model, to="ezpc").findings
+    assert ot.convert(model, to="ezpc", shapes=json.loads(re.search("{.*}", problem.message)[0])).ok
