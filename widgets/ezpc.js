@@ -16,9 +16,12 @@ function shape(tag, attributes, text = "") {
   return element;
 }
 
-/** `dots` are [scale, value]. Places along x are percentages, so that they line up with the slider. */
+/** Places along x are percentages, so that they line up with the slider. */
+const across = (scale, largest) => `${(100 * (scale - 1)) / (largest - 1)}%`;
+
+/** `dots` are [scale, value]. */
 function plot(kind, dots, [low, high], label, { largest, chosen, overflowing }) {
-  const x = (scale) => `${(100 * (scale - 1)) / (largest - 1)}%`;
+  const x = (scale) => across(scale, largest);
   const y = (value) => PLOT_HEIGHT - 6 - ((PLOT_HEIGHT - 12) * (value - low)) / (high - low || 1);
   const svg = shape("svg", { class: `ot-plot ot-${kind}`, height: PLOT_HEIGHT, role: "img", "aria-label": `${kind} by scale` });
   for (const scale of overflowing) {
@@ -62,7 +65,7 @@ function scalePart(model, watch) {
     fill(
       plots,
       h("div.ot-note", {}, "Largest error of an output"),
-      plot("errors", errors, [Math.floor(Math.min(...powers)), Math.ceil(Math.max(...powers))], (power) => `1e${power}`, frame),
+      plot("errors", errors, [Math.floor(Math.min(...powers)), Math.ceil(Math.max(...powers))], (power) => (power ? `1e${power}` : "1"), frame),
       h("div.ot-note", {}, "Bits left before an overflow"),
       plot("headroom", spare, [0, Math.max(...spare.map(([, bits]) => bits))], String, frame),
     );
@@ -77,7 +80,10 @@ function scalePart(model, watch) {
     draw();
   });
   watch("_points", draw);
-  return h("div.ot-scale", {}, reading, plots, slider);
+  const marked = Array.from({ length: largest }, (_, at) => at + 1).filter((scale) => scale === 1 || scale % 4 === 0);
+  const ticks = shape("svg", { class: "ot-plot ot-ticks", height: 14, "aria-hidden": true });
+  ticks.append(...marked.map((scale) => shape("text", { x: across(scale, largest), y: 11 }, scale)));
+  return h("div.ot-scale", {}, reading, plots, slider, h("div.ot-plots", {}, ticks));
 }
 
 function costsPart(model, watch) {
@@ -105,5 +111,8 @@ function costsPart(model, watch) {
 }
 
 export default panel("tuning", (root, model, watch) => {
-  root.append(scalePart(model, watch), costsPart(model, watch));
+  const notes = h("div.ot-remarks");
+  const sentence = (note) => h("div.ot-note", {}, note.split("`").map((part, at) => (at % 2 ? h("code", {}, part) : part)));
+  watch("_notes", () => fill(notes, model.get("_notes").map(sentence)));
+  root.append(scalePart(model, watch), costsPart(model, watch), notes);
 });

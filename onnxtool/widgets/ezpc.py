@@ -17,6 +17,7 @@ from onnxtool.core.result import Result
 from onnxtool.diagnose.numbers.inputs import make_inputs
 from onnxtool.diagnose.numbers.reference import run_reference
 from onnxtool.draw.frontend import bundle
+from onnxtool.model import Model
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
 from onnxtool.widgets.log import Log
@@ -40,6 +41,7 @@ class Tuning(Panel):
     _largest = traitlets.Int().tag(sync=True)
     _points: Any = traitlets.List().tag(sync=True)
     _costs: Any = traitlets.List().tag(sync=True)
+    _notes: Any = traitlets.List().tag(sync=True)
 
 
 class EzpcView(ipywidgets.VBox):
@@ -59,7 +61,7 @@ class EzpcView(ipywidgets.VBox):
         self.precision: pd.DataFrame | None = None
         self._compiled = result.compilation
         chosen = {name: self._compiled.options[name] for name in ("scale", "swap", "liveness")}
-        self.graph = GraphView(result.source, layout={"flex": "2 1 0"})
+        self.graph = GraphView(Model(self._compiled.front.graph), layout={"flex": "2 1 0"})  # with its sizes
         self.jobs = JobBar()
         self._pages = {stage: Log() for stage in STAGES}
         self._tabs = ipywidgets.Tab(list(self._pages.values()), titles=_TITLES, layout={"flex": "3 1 0"})
@@ -103,6 +105,7 @@ class EzpcView(ipywidgets.VBox):
         page = self._pages[self.stage]
         page.clear()  # so that no other scale's text stays on show if this one does not compile
         self._compiled = self._compiled.varied(scale=self.scale, swap=self.swap, liveness=self.liveness)
+        self._tuning._notes = list(self._compiled.notes())
         lines = self._compiled.lines(self.stage)
         with page.hold_sync():
             page.link = dict(lines).get

@@ -40,3 +40,20 @@ def test_a_scale_that_does_not_compile_shows_why():
     view.scale = 15
     assert view.text == "" and "Lower `scale`" in view.jobs._error
     view.close()
+
+
+def test_the_picture_has_the_sizes_and_the_notes_follow_the_scale():
+    model = model_of("g (float[n,2] x) => (float[n,2] y) { y = Mul(x, w) }", w=np.float32(0.01))
+    view = converted(model, scale=14, bitlength=33, shapes={"n": 3}).explore()
+    assert view.graph.model.inputs["shape"][0] == (3, 2)
+    assert view._tuning._notes == []
+    view.scale = 8
+    assert "At scale 8" in view._tuning._notes[0]
+    view.close()
+
+
+@pytest.mark.parametrize("stage", ["ir", "ezpc"])
+def test_the_first_line_of_a_node_is_where_it_computes(view, stage):
+    lines = view.result.compilation.lines(stage)
+    start = next(number for number, line in enumerate(lines) if "StartComputation" in line.text)
+    assert {line.node for line in lines[:start]} == {None}
