@@ -22,11 +22,11 @@ from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose.blame.failure import short_reason
 from onnxtool.diagnose.check import CheckResult, check
 from onnxtool.diagnose.numbers import error_plot, error_tables, verdicts
-from onnxtool.diagnose.numbers.inputs import make_inputs
 from onnxtool.diagnose.numbers.investigation import Investigation, Setup
 from onnxtool.diagnose.numbers.outputs_only import OutputsOnly
 from onnxtool.diagnose.numbers.reference import references
 from onnxtool.diagnose.numbers.tolerance import chosen_tolerance, percent, worst
+from onnxtool.diagnose.numbers.workable import workable_inputs
 from onnxtool.graph.faults import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
@@ -174,7 +174,7 @@ def compare(
         if unreadable := next(iter(unreadable_weights(graph)), None):
             raise ModelError(f"{model.name} cannot run without its weights. {unreadable.message}")
         setup = checked_setup(graph, backend, reference, tolerance, timeout)
-        feeds = make_inputs(graph, inputs, seed=seed)
+        feeds, notes = workable_inputs(graph, inputs, seed, timeout)
         progress.report(f"Running on {backend.name}")
         whole = backend.run(graph, feeds, timeout=timeout)
         with progress.unlogged():
@@ -182,6 +182,7 @@ def compare(
             refusals = checked.findings if checked is not None else []
             kind = Investigation if graph.format == "onnx" else OutputsOnly
             scene = kind(graph, feeds, setup, whole, refusals).run()
+            scene.notes += notes
         return CompareResult(model, scene, checked if refusals else None)
 
 

@@ -22,9 +22,9 @@ from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose.blame.trials import Trials
 from onnxtool.diagnose.check import CheckResult
 from onnxtool.diagnose.compare import CompareResult, checked_setup, runs_models
-from onnxtool.diagnose.numbers.inputs import make_inputs
 from onnxtool.diagnose.numbers.investigation import Fault
 from onnxtool.diagnose.numbers.seeded import Unseeded
+from onnxtool.diagnose.numbers.workable import workable_inputs
 from onnxtool.diagnose.reproducers import disguise, smallest, smallest_ir
 from onnxtool.diagnose.reproducers.bug_report import DATA, is_report, write_report
 from onnxtool.diagnose.reproducers.smallest import Refusals, Specimen
@@ -179,10 +179,11 @@ def reduce(
         graph = with_shapes(model.graph, shapes) if shapes else model.graph
         backend = resolve(backend, graph)
         setup = checked_setup(graph, backend, reference, tolerance, timeout)
-        feeds, notes = None, []
+        feeds = None
+        notes: list[str] = []
         if runs_models(backend) and not any(unreadable_weights(graph)):
             try:
-                feeds = make_inputs(graph, inputs, seed=seed)
+                feeds, notes = workable_inputs(graph, inputs, seed, timeout)
             except Unseeded as error:
                 notes.append(f"The model was not run. {error}")
         surveyed = survey(model, graph, feeds, setup, node)

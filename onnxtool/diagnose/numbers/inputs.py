@@ -23,12 +23,13 @@ from onnxtool.graph.types import dtype_name, dtype_of, is_float, is_tensor, shap
 
 
 def make_inputs(
-    graph: Graph, given: Any = None, *, shapes: Shapes | None = None, seed: int = 0
+    graph: Graph, given: Any = None, *, shapes: Shapes | None = None, seed: int = 0, side: int | None = None
 ) -> dict[str, Any]:
     """A value for every input, in the model's order and types.
 
     `given` is a dict, the array of an only input, or the path of an .npz or .npy file or of an ONNX
     test-data folder. What it leaves out is made up from `seed`, in the sizes that `shapes` names.
+    `side` is for the open sides of an image, and the open length of a spectrogram.
     """
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"`seed` is a whole number from 0 up, not {seed!r}.")
@@ -45,7 +46,7 @@ def make_inputs(
                 f"It takes: {', '.join(types) or 'nothing'}."
             )
         feeds[name] = _fitted(name, item, types[name])
-    feeds |= seeded_inputs(graph, feeds, int(seed))
+    feeds |= seeded_inputs(graph, feeds, int(seed), side)
     return {name: feeds[name] for name in types}
 
 

@@ -45,9 +45,11 @@ class Unseeded(InputError):
     """No value can be made up for an input."""
 
 
-def seeded_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[str, Any]:
+def seeded_inputs(
+    graph: Graph, given: Mapping[str, Any], seed: int, side: int | None = None
+) -> dict[str, Any]:
     """A value for each input that is not in `given`, with sizes that agree with those that are."""
-    maker = _Maker(graph, given)
+    maker = _Maker(graph, given, side)
     return {
         value.name: maker.make(value, value.declared, np.random.default_rng([seed, position]))
         for position, value in enumerate(graph.inputs)
@@ -56,14 +58,30 @@ def seeded_inputs(graph: Graph, given: Mapping[str, Any], seed: int) -> dict[str
 
 
 class _Maker:
-    def __init__(self, graph: Graph, given: Mapping[str, Any]) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, given: Mapping[str, Any], side: int | None) -> None:
+        self.graph, self.side = graph, side
         self.sizes: dict[str, int] = {}
         for value in graph.inputs:
             actual = getattr(given.get(value.name), "shape", ())
             for dim, size in zip(shape_of(value.declared) or (), actual, strict=False):
                 if isinstance(dim, str):
                     self.sizes.setdefault(dim, size)
+        self._size_the_mask()
+
+    def _size_the_mask(self) -> None:
+        """A decoder's mask covers the cached tokens and the new ones, whatever its length is called."""
+
+        def find(pattern: str, axis: int) -> tuple[Value, Dim, int, tuple[Dim, ...]] | None:
+            for value in self.graph.inputs:
+                dims = shape_of(value.declared) or ()
+                if re.match(pattern, value.name) and len(dims) >= max(axis + 1, -axis):
+                    return value, dims[axis], axis % len(dims), dims
+            return None
+
+        mask, new = find("attention_mask$", -1), find("input_ids$|inputs_embeds$", 1)
+        cache = find(r"past(?!.*encoder)", -2)
+        if mask and new and cache and isinstance(mask[1], str) and mask[1] not in (new[1], cache[1]):
+            self.sizes.setdefault(mask[1], self._size(*new) + self._size(*cache))
 
     def make(self, value: Value, type_: TypeProto | None, random: np.random.Generator) -> Any:
         if type_ is not None and type_.HasField("optional_type"):
@@ -106,10 +124,14 @@ class _Maker:
             size = 1
         elif re.search("sample|audio|wave", f"{word} {value.name.lower()}") and axis == len(dims) - 1:
             size = _SAMPLES
+        elif (channels := _channels(value)) and axis == 1:
+            size = channels
         elif len(dims) < 4 or re.search("seq|len|past", word):
-            size = _LENGTH
+            size = (channels and self.side) or _LENGTH
+        elif "channel" in word or (axis == 1 and dims[-1] not in (1, 3)):
+            size = _CHANNELS
         else:
-            size = _CHANNELS if "channel" in word or (axis == 1 and dims[-1] not in (1, 3)) else _SIDE
+            size = self.side or _SIDE
         return self.sizes.setdefault(dim, size) if dim else size
 
     def _integers(self, value: Value, dtype: int, shape: tuple[int, ...], random: np.random.Generator) -> Any:
@@ -131,6 +153,8 @@ class _Maker:
                     return [1] * (shape[0] - 1) + [-1]
             if role in ("shape", "steps", "delta", "K", "sequence_lens"):
                 return np.ones(shape)
+        if "position_id" in value.name.lower() and shape:
+            return np.broadcast_to(np.arange(shape[-1]), shape)
         if "length" in value.name.lower():
             return np.full(shape, min(_LENGTH, top - 1))
         if value.name.lower() in ("sr", "sample_rate", "sampling_rate"):
@@ -153,6 +177,17 @@ class _Maker:
         if node.op in ("Gather", "GatherElements", "ScatterElements") and -len(dims) <= axis < len(dims):
             dims = (dims[axis],)
         return min((dim if isinstance(dim, int) else 1 for dim in dims), default=1)
+
+
+def _channels(value: Value) -> int | None:
+    """How many channels a Conv takes that reads `value` as it is."""
+    same = [value, *(v for node in value.consumers if node.op == "Cast" for v in node.writes)]
+    for node in (node for each in same for node in each.consumers):
+        if node.op == "Conv" and node.inputs[1:] and node.inputs[0] in same and node.inputs[1]:
+            weight = node.inputs[1].constant
+            groups = next((a.i for a in node.proto.attribute if a.name == "group"), 1)
+            return weight.dims[1] * groups if weight is not None and weight.dims[1:] else None
+    return None
 
 
 def _floats(value: Value, shape: tuple[int, ...], random: np.random.Generator) -> Any:

@@ -94,3 +94,25 @@ def test_a_huge_input_is_not_made_up():
 def test_integers_for_an_unknown_op_fit_any_table():
     model = parse("g (int64[1, 64] kinds) => (y) { y = vendor.Embed(kinds) }", vendor=1)
     assert set(make_inputs(ot.load(model).graph)["kinds"].flat) == {0, 1}
+
+
+@pytest.mark.parametrize("length", ["total_sequence_length", "past_sequence_length + 1"])
+def test_a_decoders_mask_covers_its_cache(length):
+    model = parse("""g (int64[b, n] input_ids, int64[b, t] attention_mask, float[b, 2, p, 4] past_key)
+        => (y) { y = Neg(past_key) }""")
+    model.graph.input[1].type.tensor_type.shape.dim[1].dim_param = length
+    graph = ot.load(model).graph
+    assert make_inputs(graph, {"input_ids": np.ones((1, 3), int)})["attention_mask"].shape == (
+        1,
+        3 + make_inputs(graph)["past_key"].shape[2],
+    )
+
+
+@pytest.mark.parametrize(("dims", "sizes"), [("h, w", (224, 224)), ("frames", (3000,))])
+def test_sizes_that_only_seem_open_are_found(dims, sizes):
+    model = parse(f"g (float[b, c, {dims}] x) => (y) {{ t = Conv(x, k) y = Add(t, places) }}")
+    stored = {"k": (1, 5, *[1] * len(sizes)), "places": sizes}
+    model.graph.initializer.extend(numpy_helper.from_array(np.ones(s, "f"), n) for n, s in stored.items())
+    result = ot.compare(model, "openvino")
+    assert result.ok and result.inputs["x"].shape == (1, 5, *sizes)
+    assert any("even on the reference" in note for note in result.notes)
