@@ -91,7 +91,9 @@ def test_selecting_a_hidden_node_opens_the_way_to_it(minilm):
     assert "batch×12×sequence×sequence" in view._picture["svg"]
 
 
-def test_interrupting_a_wait_cancels_the_job():
+def test_interrupting_a_wait_cancels_the_job(request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     job = JobBar()
     job.run(until_cancelled)
     with pytest.raises(KeyboardInterrupt):
