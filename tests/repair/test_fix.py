@@ -85,7 +85,7 @@ def test_what_cannot_be_fixed_stays_and_the_rest_is_mended():
 
 
 def test_a_means_that_does_not_apply_is_not_given_as_a_reason():
-    text = "g (double[2,2] x, int64[2] n) => (double[2,2] y) { y = ReverseSequence (x, n) }"
+    text = "g (float[2,2] x, int64[2] n) => (float[2,2] y) { y = ReverseSequence (x, n) }"
     script = "import sys; sys.exit(b'Reverse' in open(sys.argv[1], 'rb').read())"
     picky = ot.Command([sys.executable, "-c", script, "{model}"])
     note = ot.fix(parse(text), picky, inputs={"n": [2, 1]}).notes[-1]
