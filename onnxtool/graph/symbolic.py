@@ -113,3 +113,14 @@ def _pool(context: ShapeInferenceContext, node: ir.Node, dims: Dims) -> list[Dim
 @_corrects("com.microsoft", "QLinearReduceMean")
 def _mean(_context: ShapeInferenceContext, _node: ir.Node, _dims: Dims) -> list[Dims | None]:
     return [None]
+
+
+@_corrects("com.microsoft", "QGemm")
+def _gemm(_context: ShapeInferenceContext, node: ir.Node, dims: Dims) -> list[Dims | None] | None:
+    """With a scale for it, the result is quantized as the first input is."""
+    if not any(node.inputs[7:]):
+        return None
+    other = node.inputs[3] and node.inputs[3].shape
+    if not other or len(other) != 2 or len(dims) != 2:
+        return [None]
+    return [[dims[bool(node.attributes.get_int("transA"))], other[not node.attributes.get_int("transB")]]]

@@ -28,6 +28,7 @@ _CHILDREN = {
 }
 PAYLOAD = ("float_data", "int32_data", "int64_data", "raw_data", "double_data", "uint64_data")
 _PAYLOAD_FIELDS = {TensorProto.DESCRIPTOR.fields_by_name[name].number for name in PAYLOAD}
+_LISTS = (7, 8, 9)  # an attribute's floats, ints and strings
 _MAX_TENSOR_FIELDS = 256
 _VARINT, _BYTES = 0, 2
 _FIXED = {1: 8, 5: 4}
@@ -95,6 +96,8 @@ class _Walker:
         children = _CHILDREN[kind]
         out = bytearray()
         for field, wire, first, body, stop in self._fields(start, end):
+            if kind == "attribute" and field in _LISTS:  # a forest has millions of items, and no tensor there
+                return self._bytes(start, end)
             child = children.get(field) if wire == _BYTES else None
             if child == "node":
                 self._nodes += 1

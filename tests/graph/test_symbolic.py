@@ -28,3 +28,13 @@ def test_no_size_is_stated_that_a_run_could_contradict(nodes, shape):
     header = "g (float[n, 1, 6, 4] x, int64[1] one, int64[2] two, float scale, uint8 zero) => (y)"
     model = ot.load(parse(f"{header} <int64[1] six = {{6}}> {{ {nodes} }}", com_microsoft=1))
     assert model.tensors.set_index("name")["shape"]["y"] == shape
+
+
+def test_a_quantized_product_stays_quantized():
+    model = parse(
+        """g (uint8[n, 4] a, int8[3, 4] b, float s, uint8 z, int8 w) => (y) {
+            y = com.microsoft.QGemm<transB = 1>(a, s, z, b, s, w, "", s, z) }""",
+        com_microsoft=1,
+    )
+    found = ot.load(model).tensors.set_index("name").loc["y"]
+    assert (found["dtype"], found["shape"]) == ("uint8", ("n", 3))

@@ -28,6 +28,7 @@ _STAND_INS = [TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, TensorPro
 _FILLS: list[Callable[[int], Any]] = [np.ones, np.arange, np.zeros]
 _MAX_PER_CHANGE = 3
 _MAX_CONSTANT = 1 << 16
+_MAX_SETTING = 4096  # bytes; a larger attribute holds data, such as a forest's thresholds
 
 
 @dataclass(frozen=True)
@@ -207,7 +208,8 @@ def _dtypes_and_opsets(probe: Graph, node: Node) -> Iterator[Iterator[Variation]
 def _attributes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
     texts = attribute_texts(probe, node)
     formal = schemas.attributes(schema) if (schema := schemas.schema_of(node)) else {}
-    free = [name for name in texts if not (name in formal and formal[name].required)]
+    data = {a.name for a in node.proto.attribute if a.ByteSize() > _MAX_SETTING}
+    free = [name for name in texts if name not in data and not (name in formal and formal[name].required)]
     # A word selects a mode, which is likelier to be refused than a size.
     free.sort(key=lambda name: not texts[name].startswith("'"))
     for names in [[name] for name in free] + ([free] if len(free) > 1 else []):
