@@ -41,7 +41,7 @@ class FixResult(Result):
         findings: Iterable[Problem],
         *,
         valid: bool,
-        declined: Iterable[str],
+        remarks: Iterable[str],
     ) -> None:
         findings = list(findings)
         self.model, self.history = model, list(history)
@@ -56,7 +56,7 @@ class FixResult(Result):
             "matched": verdict.matched,
         }
         ok = not findings and valid and bool(verdict.matched)
-        notes = [*self._account(verdict, expected), *declined]
+        notes = [*self._account(verdict, expected), *remarks]
         if lossy := dict.fromkeys(step.op for step in history if step.lossy):
             notes.append(f"Precision or range is lost at {', '.join(lossy)}.")
         super().__init__(ok, self._headline(ok, findings), findings, notes)

@@ -15,8 +15,8 @@ from onnxtool.core.problems import Problem, problems_table
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose.blame.failure import short_reason
-from onnxtool.diagnose.numbers.inputs import make_inputs
 from onnxtool.diagnose.numbers.reference import references
+from onnxtool.diagnose.numbers.workable import workable_inputs
 from onnxtool.graph import schemas
 from onnxtool.graph.faults import structure_faults, unreadable_weights
 from onnxtool.graph.sizes import Shapes, with_shapes
@@ -146,7 +146,7 @@ class Repair:
             history, graph = [Step.of(graph, Edit(sized), move, [], "They were given as `shapes`.")], sized
         self._judge = Judge(self.backend, reference, tolerance, timeout)
         self._search = Search(self._judge, built_in.rules if rules is None else rules)
-        feeds = make_inputs(graph, inputs, seed=seed)
+        feeds, self._notes = workable_inputs(graph, inputs, seed, timeout)
         self._made_up = inputs is None
         self._expected = Expected(graph, feeds, references(reference, graph), timeout)
         self._stages = [_Stage(self._judge, State(graph, self._expected), history, model)]
@@ -240,7 +240,7 @@ class Repair:
                 self._expected,
                 findings,
                 valid=not stage.complaint,
-                declined=dict.fromkeys(declined),
+                remarks=dict.fromkeys([*self._notes, *declined]),
             )
 
     def _try_usual_opset(self) -> None:

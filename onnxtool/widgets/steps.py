@@ -347,10 +347,7 @@ def _caveat(step: Step) -> str:
 
 def _offered(proposal: Proposal) -> str:
     if not proposal:
-        advice = "A rule of your own can mend it: see `onnxtool.rules`."
-        return _section(
-            "No rewrite", _paragraph(f"{proposal.reason.rstrip('.')}."), _paragraph(advice, "ot-quiet")
-        )
+        return _section("No rewrite", _paragraph(f"{proposal.reason.rstrip('.')}."))
     return _section("Proposed rewrite", *(_paragraph(_described(s)) + _caveat(s) for s in proposal.steps))
 
 
