@@ -227,13 +227,14 @@ def _move(rule: Rule, name: str | None = None) -> Move:
 
 
 def _registered(rules: Registry, op: str, domain: str, opset: int | None) -> tuple[list[Move], list[Move]]:
-    """The user's rules, the latest first, and the built-in ones in the order in which they are written."""
-    own: list[Move] = []
-    built_in: list[Move] = []
-    for entry in rules.candidates(op, domain, opset):
-        ours = str(getattr(entry.handler, "__module__", "")).startswith(f"{__package__}.rules")
-        (built_in if ours else own).append(_move(entry.handler, entry.name))
-    return own, built_in[::-1]
+    """The user's rules, the latest first, and the built-in ones: by first opset, then as they are written."""
+    entries = rules.candidates(op, domain, opset)
+    ours = [
+        e for e in entries if str(getattr(e.handler, "__module__", "")).startswith(f"{__package__}.rules")
+    ]
+    own = [entry for entry in entries if entry not in ours]
+    built_in = sorted(ours, key=lambda entry: entry.since)[::-1]
+    return [_move(e.handler, e.name) for e in own], [_move(e.handler, e.name) for e in built_in]
 
 
 def _by_accuracy(op: str, built_in: list[Move], body: list[Move], usual: list[Move]) -> list[Move]:
