@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import html
-import re
 import threading
 from collections import Counter
 from collections.abc import Callable
@@ -14,6 +13,7 @@ import ipywidgets as w
 import traitlets
 
 from onnxtool.backends import catalog
+from onnxtool.backends.links import Linker
 from onnxtool.core import progress
 from onnxtool.core.display import html_card, html_table, printable
 from onnxtool.core.errors import InputError
@@ -282,7 +282,8 @@ class Explorer(w.VBox):
                 self.result = None
                 self._report(model, [], empty=f"{title}…")
             log.clear()
-            log.link = _link_by_name(model)
+            linker = Linker(model.graph)
+            log.link = lambda line: node.id if (node := linker(line)) else None
             try:
                 return work(model, backend, shapes)
             finally:
@@ -418,17 +419,3 @@ def _name(backend: Any) -> str:
     if isinstance(backend, list | tuple):
         return ", ".join(map(_name, backend))
     return clip(str(getattr(backend, "name", backend)), 40)
-
-
-def _link_by_name(model: Model) -> Callable[[str], int | None]:
-    """Links a line to the first node that it names."""
-    nodes = model.graph.nodes
-    named = {
-        name: n.id for n in reversed(nodes) for name in (n.output, n.name) if name and not name.isalpha()
-    }
-
-    def link(line: str) -> int | None:
-        words = (word.rstrip(".:") for word in re.findall(r"[^\s'\"(),<>]+", line[:4000]))
-        return next((named[word] for word in words if word in named and not word.isdecimal()), None)
-
-    return link
