@@ -12,12 +12,14 @@ from onnxtool.core.display import count, html_card, html_table, printable
 from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import problems_table
-from onnxtool.graph import ir_cut, text, write
+from onnxtool.graph import text
+from onnxtool.graph.analysis.validation import faults
 from onnxtool.graph.cut import ancestors, cut
-from onnxtool.graph.faults import faults
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.read import read
+from onnxtool.graph.io import write
+from onnxtool.graph.io.read import read
+from onnxtool.graph.openvino import ir_cut
 
 if TYPE_CHECKING:
     import numpy as np

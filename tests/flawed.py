@@ -3,7 +3,7 @@
 import onnx
 from onnx import helper
 
-from onnxtool.backends.onnxruntime import OnnxRuntime
+from onnxtool.backends.onnxruntime.backend import OnnxRuntime
 
 
 class Flawed(OnnxRuntime):

@@ -17,7 +17,7 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.write import on_disk
+from onnxtool.graph.io.write import on_disk
 
 Feeds = Mapping[str, Any]
 

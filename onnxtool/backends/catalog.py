@@ -20,14 +20,14 @@ ENTRY_POINTS = "onnxtool.backends"
 
 # Named, not imported: a backend loads on first use, and converters, which stand above this part, can be one.
 _BUILT_IN = {
-    "onnxruntime": "onnxtool.backends.onnxruntime:OnnxRuntime",
-    "openvino": "onnxtool.backends.openvino:OpenVino",
-    "iree": "onnxtool.backends.iree:Iree",
+    "onnxruntime": "onnxtool.backends.onnxruntime.backend:OnnxRuntime",
+    "openvino": "onnxtool.backends.openvino.backend:OpenVino",
+    "iree": "onnxtool.backends.iree.backend:Iree",
     "onnx-mlir": "onnxtool.backends.onnx_mlir:OnnxMlir",
     "ezpc": "onnxtool.converters.ezpc.backend:EzpcBackend",
 }
 _COMMAND = "onnxtool.backends.command:Command"
-_OP_TABLE = "onnxtool.backends.op_table:OpTable"
+_OP_TABLE = "onnxtool.backends.tables.table:OpTable"
 _FIND_CONVERTER = "onnxtool.converters.catalog:find"
 
 

@@ -17,7 +17,7 @@ from onnxtool.core import cleanup
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.process import Outcome
 from onnxtool.graph.index import Node
-from onnxtool.graph.write import write
+from onnxtool.graph.io.write import write
 
 _FIELD = re.compile(r"\{(model|out|folder|flags)\}")
 _NEAR_FIELD = re.compile(

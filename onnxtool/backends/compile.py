@@ -22,8 +22,8 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.graph.io.write import on_disk, write
 from onnxtool.graph.sizes import Shapes, with_shapes
-from onnxtool.graph.write import on_disk, write
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from onnxtool.graph.constants import RANDOM_OPS
+from onnxtool.graph.analysis.constants import RANDOM_OPS
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.types import static_shape

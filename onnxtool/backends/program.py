@@ -14,7 +14,7 @@ from onnxtool.core import cleanup
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.write import on_disk
+from onnxtool.graph.io.write import on_disk
 
 
 class Program(Backend):

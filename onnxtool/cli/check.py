@@ -14,7 +14,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtool.diagnose.check import check
+    from onnxtool.diagnose.check.verb import check
 
     backend = args.backend if len(args.backend) > 1 else args.backend[0]
     return common.finish(check(args.model, backend, shapes=dict(args.shape), timeout=args.timeout), args)

@@ -68,7 +68,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     with workers_starting(backend="onnx"):
         from onnxtool.core.display import text_table
-        from onnxtool.diagnose.compare import compare
+        from onnxtool.diagnose.compare.verb import compare
 
     result = compare(args.model, args.backend, **run_options(args))
     status = common.finish(result, args)

@@ -20,7 +20,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtool.diagnose.diff import diff
+    from onnxtool.diagnose.diff.verb import diff
 
     result = diff(args.before, args.after, weights=not args.no_weights)
     if args.out:

@@ -19,10 +19,10 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with workers_starting(backend="onnx", shapes="onnxtool.graph.symbolic"):
+    with workers_starting(backend="onnx", shapes="onnxtool.graph.analysis.symbolic"):
         import pandas  # noqa: F401  # the table needs it, and now there is time to spare
 
-        from onnxtool.diagnose.reduce import reduce
+        from onnxtool.diagnose.reduce.verb import reduce
 
     options = {"out": args.out, "node": args.node, "random_weights": args.random_weights}
     result = reduce(args.model, args.backend, **options, **run_options(args))

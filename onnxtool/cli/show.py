@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         layout.warm_up()
 
     from onnxtool.draw.view import picture_format
-    from onnxtool.graph.faults import faults
+    from onnxtool.graph.analysis.validation import faults
     from onnxtool.model import load
 
     if args.out is not None:
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
         model = load(args.model)
         problems = list(faults(model.graph))
         if args.backend:
-            from onnxtool.diagnose.check import check
+            from onnxtool.diagnose.check.verb import check
 
             problems = list(dict.fromkeys(problems + check(model, args.backend).findings))
         if args.out is not None:

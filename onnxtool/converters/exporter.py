@@ -22,9 +22,10 @@ from onnxtool.core import files, worker
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.registry import Registry
-from onnxtool.graph import text, write
+from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
+from onnxtool.graph.io import write
 from onnxtool.graph.types import dtype_of, shape_of, shape_text, static_shape, type_of
 from onnxtool.model import Model
 

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from onnxtool.backends import openvino_nodes
-from onnxtool.backends.openvino import core
+from onnxtool.backends.openvino import nodes
+from onnxtool.backends.openvino.backend import core
 from onnxtool.converters import openvino_read
 from onnxtool.converters.base import Converter
 from onnxtool.converters.job import Job
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.write import on_disk
+from onnxtool.graph.io.write import on_disk
 
 
 class ToIr(Converter):
@@ -31,17 +31,17 @@ class ToIr(Converter):
             raise InputError(f"OpenVINO IR goes to an .xml file, so {job.path.name} will not do as `out`.")
         graph = job.model.graph
         listed = openvino_read.call(_save, graph, job.path, compress_to_fp16, doing="save the model")
-        for item, node in zip(listed, openvino_nodes.locate(graph, listed), strict=True):
+        for item, node in zip(listed, nodes.locate(graph, listed), strict=True):
             if node and item.op not in ("Constant", "Result"):
                 job.link(node, item.name, f"{item.version}.{item.op}  # {item.name}", handler="read_model")
         if extensions := sorted({item.op for item in listed if item.is_extension}):
             job.notes.append(f"OpenVINO reads this IR only with an extension for {', '.join(extensions)}.")
 
 
-def _save(graph: Graph, path: Path, compress: bool) -> list[openvino_nodes.Origin]:
+def _save(graph: Graph, path: Path, compress: bool) -> list[nodes.Origin]:
     import openvino
 
     with on_disk(graph) as source:
         model = core().read_model(source)
         openvino.save_model(model, path, compress_to_fp16=compress)
-        return openvino_nodes.origins(list(openvino_nodes.walk(model)))
+        return nodes.origins(list(nodes.walk(model)))

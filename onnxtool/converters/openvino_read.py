@@ -8,16 +8,16 @@ from dataclasses import replace
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
-from onnxtool.backends.openvino import OpenVino, core
-from onnxtool.backends.openvino_nodes import Origin, locate, origins, walk
+from onnxtool.backends.openvino.backend import OpenVino, core
+from onnxtool.backends.openvino.nodes import Origin, locate, origins, walk
 from onnxtool.converters.job import ConversionError
 from onnxtool.core import worker
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
-from onnxtool.graph.faults import faults
+from onnxtool.graph.analysis.validation import faults
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.write import on_disk
+from onnxtool.graph.io.write import on_disk
 
 _NO_RULE, _REFUSED = "ONNXFrameworkNode", "NotSupportedONNXNode"
 _GAP = "NullNode"  # OpenVINO's stand-in for an omitted input, which is no fault

@@ -14,11 +14,12 @@ from onnxtool.converters.opset_steps import moved
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
-from onnxtool.graph import mend, schemas, text, write
+from onnxtool.graph import mend, schemas, text
+from onnxtool.graph.analysis.validation import faults, node_fault
 from onnxtool.graph.cut import cut
-from onnxtool.graph.faults import faults, node_fault
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.io import write
 from onnxtool.graph.types import dtype_name, type_text
 
 

@@ -8,7 +8,7 @@ import onnx
 from onnx import ModelProto, NodeProto, helper
 
 from onnxtool.graph import schemas, walk
-from onnxtool.graph.weights import location
+from onnxtool.graph.io.weights import location
 
 _ONLY_WIDENED = {
     16: ("Identity",),

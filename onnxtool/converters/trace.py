@@ -11,7 +11,7 @@ from onnx import ModelProto, helper, numpy_helper
 
 from onnxtool.converters.names import Names
 from onnxtool.core.errors import InputError
-from onnxtool.graph import onnx_file
+from onnxtool.graph.io import onnx_file
 from onnxtool.model import Model
 
 

@@ -17,8 +17,9 @@ from onnxtool.core.problems import Problem
 from onnxtool.draw import names
 from onnxtool.draw.groups import Group, Tree
 from onnxtool.draw.scene import Box
-from onnxtool.graph import ir_ports, schemas
+from onnxtool.graph import schemas
 from onnxtool.graph.index import Node, Value
+from onnxtool.graph.openvino import ir_ports
 from onnxtool.graph.text import tensor_text
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, shape_text, type_of, type_text
 

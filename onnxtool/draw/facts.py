@@ -13,9 +13,10 @@ from onnx import TensorProto, defs, helper
 from onnxtool.core.display import byte_size, count, printable
 from onnxtool.core.problems import Problem
 from onnxtool.draw.cards import Types, clip
-from onnxtool.graph import ir_ports, schemas, text
+from onnxtool.graph import schemas, text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
+from onnxtool.graph.openvino import ir_ports
 from onnxtool.graph.types import tensor_bytes, type_text
 
 MAX_ITEMS = 200

@@ -19,7 +19,7 @@ from onnxtool.draw.picture import Picture
 from onnxtool.draw.rows import MAX_CELL, table_data
 from onnxtool.draw.scene import Scene
 from onnxtool.graph import tables
-from onnxtool.graph.faults import faults
+from onnxtool.graph.analysis.validation import faults
 
 if TYPE_CHECKING:
     from onnxtool.draw.view import View

@@ -15,9 +15,9 @@ from onnxtool.draw.overlay import Overlay
 from onnxtool.draw.picture import Picture, findings_of, marks_of
 from onnxtool.draw.raster import png
 from onnxtool.draw.scene import Scene
+from onnxtool.graph.analysis.shapes import declared_types
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.shapes import declared_types
 
 FORMATS = (".svg", ".png", ".dot", ".html")
 PROBLEM_BOXES = 120  # problems are brought into a still picture until it has this many boxes

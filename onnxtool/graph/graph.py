@@ -11,9 +11,9 @@ from onnx import ModelProto, TypeProto
 
 from onnxtool.core import collector
 from onnxtool.core.errors import ModelError
-from onnxtool.graph import shapes
+from onnxtool.graph.analysis import shapes
 from onnxtool.graph.index import Index, Node, Scope, Value, in_order, opsets_of
-from onnxtool.graph.weights import Weights
+from onnxtool.graph.io.weights import Weights
 
 Format = Literal["onnx", "openvino"]
 

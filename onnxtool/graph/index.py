@@ -19,7 +19,8 @@ from onnx import (
 )
 
 from onnxtool.core.problems import Cause, Evidence, Problem, Stage
-from onnxtool.graph import walk, wire
+from onnxtool.graph import walk
+from onnxtool.graph.io import wire
 
 
 @dataclass(eq=False, slots=True, repr=False)

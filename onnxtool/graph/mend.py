@@ -11,7 +11,7 @@ from onnxtool.core.errors import ModelError
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, in_order, standard
-from onnxtool.graph.weights import ZEROS, location, zeros
+from onnxtool.graph.io.weights import ZEROS, location, zeros
 
 
 def _edited(graph: Graph, edit: Callable[[ModelProto], None]) -> Graph:

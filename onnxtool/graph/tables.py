@@ -12,9 +12,9 @@ from onnx import SparseTensorProto, TypeProto
 from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Value
+from onnxtool.graph.io.weights import location
+from onnxtool.graph.io.wire import IN_SOURCE
 from onnxtool.graph.types import dtype_name, shape_of, tensor_bytes, type_text
-from onnxtool.graph.weights import location
-from onnxtool.graph.wire import IN_SOURCE
 
 
 def nodes(graph: Graph) -> pd.DataFrame:

@@ -10,8 +10,8 @@ from onnxtool.core.display import printable
 from onnxtool.core.errors import ModelError
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value
+from onnxtool.graph.io.weights import location
 from onnxtool.graph.types import type_of, type_text
-from onnxtool.graph.weights import location
 
 _SHOWN_ITEMS = 8
 _SHOWN_LIST_ITEMS = 32

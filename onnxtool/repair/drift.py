@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from onnxtool.core.problems import Problem
-from onnxtool.diagnose.numbers import noise
-from onnxtool.diagnose.numbers.tolerance import difference, percent
+from onnxtool.diagnose.compare import noise
+from onnxtool.experiment.closeness import difference, percent
 from onnxtool.graph.graph import Graph
 from onnxtool.repair.expected import Expected
 

@@ -14,10 +14,10 @@ import numpy as np
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.core import progress
 from onnxtool.core.errors import ModelError
-from onnxtool.diagnose.numbers import noise
-from onnxtool.diagnose.numbers.excerpt import Excerpts
-from onnxtool.diagnose.numbers.tolerance import Difference, difference, onnx_dtype, type_tolerance, worst
-from onnxtool.diagnose.numbers.trace import as_typed, patience, trace_reference
+from onnxtool.diagnose.compare import noise
+from onnxtool.diagnose.compare.excerpt import Excerpts
+from onnxtool.diagnose.compare.trace import as_typed, patience, trace_reference
+from onnxtool.experiment.closeness import Difference, difference, onnx_dtype, type_tolerance, worst
 from onnxtool.graph import mend
 from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.graph import Graph

@@ -10,12 +10,12 @@ import onnx
 from onnxtool.backends.base import Backend
 from onnxtool.core import progress, worker
 from onnxtool.core.problems import Problem
-from onnxtool.diagnose.blame.trials import SMALL_TIMEOUT, Trials
-from onnxtool.diagnose.check import CheckResult, check_with
-from onnxtool.diagnose.compare import CompareResult, compare, runs_models
-from onnxtool.diagnose.numbers.tolerance import Difference, chosen_tolerance
+from onnxtool.diagnose.check.verb import CheckResult, check_with
+from onnxtool.diagnose.compare.verb import CompareResult, compare, runs_models
+from onnxtool.experiment.closeness import Difference, chosen_tolerance
+from onnxtool.experiment.trials import SMALL_TIMEOUT, Trials
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.write import on_disk
+from onnxtool.graph.io.write import on_disk
 from onnxtool.model import Model
 from onnxtool.repair.expected import Expected
 

@@ -35,7 +35,7 @@ def why_not(
     domain = f', domain="{node.domain}"' * bool(node.domain)
     advice = f'this op has no rule yet. You can add one with `@ot.rules.register("{node.op}"{domain})`'
     # A built-in rule that met the obstacle has nothing to add to it.
-    if obstacle and all(str(entry.handler.__module__).startswith(f"{__package__}.") for entry in entries):
+    if obstacle and all(str(entry.handler.__module__).startswith("onnxtool.") for entry in entries):
         return obstacle
     return "; ".join(filter(None, [said, obstacle or advice]))
 

@@ -12,9 +12,10 @@ from onnxtool.core.display import count
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
-from onnxtool.diagnose.numbers.tolerance import percent
-from onnxtool.graph import walk, wire
-from onnxtool.graph.weights import location
+from onnxtool.experiment.closeness import percent
+from onnxtool.graph import walk
+from onnxtool.graph.io import wire
+from onnxtool.graph.io.weights import location
 from onnxtool.model import Model
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Verdict

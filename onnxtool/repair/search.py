@@ -18,20 +18,21 @@ from onnxtool.core import progress
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.registry import Registry
-from onnxtool.diagnose.numbers.inputs import make_inputs
-from onnxtool.graph.constants import RANDOM_OPS
+from onnxtool.experiment.inputs.given import make_inputs
+from onnxtool.graph.analysis.constants import RANDOM_OPS
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.types import dtype_of
-from onnxtool.repair import edit, means, whole
+from onnxtool.repair import model_moves
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
-from onnxtool.repair.means import Move
 from onnxtool.repair.reasons import why_not
 from onnxtool.repair.state import Fault, State, faults, matching, members
 from onnxtool.repair.step import Step
-from onnxtool.repair.tensor import Declined
+from onnxtool.rewrite import edit, moves
+from onnxtool.rewrite.moves import Move
+from onnxtool.rewrite.tensor import Declined
 
 MAX_DEPTH = 5  # rules that need other rules
 MAX_TRIALS = 100  # for one fault of the model
@@ -90,10 +91,10 @@ class Search:
         raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
 
     def _for_whole(self, state: State, fault: Fault, reasons: dict[str, str]) -> Iterator[tuple[int, Recipe]]:
-        for move in whole.moves(self.judge, state.graph, fault.problem):
+        for move in model_moves.moves(self.judge, state.graph, fault.problem):
             try:
                 graph = self.apply(state, move, [], fault.problem.message).after.graph
-                whole.confirm(self.judge, graph, fault.problem)
+                model_moves.confirm(self.judge, graph, fault.problem)
             except Declined as reason:
                 reasons[move.name] = str(reason)
             else:
@@ -109,7 +110,7 @@ class Search:
         if len(group) != len(places):
             raise Stale
         if not path and state.graph.live.isdisjoint(group):
-            yield 0, [(whole.PRUNE, None)]
+            yield 0, [(model_moves.PRUNE, None)]
         piece, group = self._isolate(state, group, stale)
         problem = fault.problem
         options = [
@@ -146,17 +147,17 @@ class Search:
         dtypes = dict.fromkeys(dtype_of(piece.types.get(value)) for value in node.reads)
         shifted = any(name == "opset" for *_, name in path)
         opsets = [] if shifted else self._opsets(piece, node)
-        found = means.moves(self.rules, node, problem.cause, dtypes, foldable=foldable, opsets=opsets)
+        found = moves.moves(self.rules, node, problem.cause, dtypes, foldable=foldable, opsets=opsets)
         return [move for move in found if not any((op, name) == (node.op, move.name) for op, _, name in path)]
 
     def _opsets(self, piece: State, node: Node) -> list[int]:
         if node.domain or not self.judge.predicts(piece.graph):
-            return means.other_opsets(node)
+            return moves.other_opsets(node)
         # A table can draw the line at any opset, and is cheap to ask.
         now = node.opset or 0
 
         def listed(opset: int) -> bool:
-            rows = self.judge.backend.predict(whole.relabelled(piece.graph, opset=opset)) or ()
+            rows = self.judge.backend.predict(model_moves.relabelled(piece.graph, opset=opset)) or ()
             return not any(row.node == node.id and row.cause in ("op", "opset") for row in rows)
 
         others = sorted(range(7, defs.onnx_opset_version() + 1), key=lambda opset: abs(opset - now))
@@ -253,7 +254,7 @@ class Search:
             made = edit.Edit(move.whole(graph))
         else:
             facts = state.facts
-            fallbacks = partial(means.fallbacks, self.rules)
+            fallbacks = partial(moves.fallbacks, self.rules)
             if move.rule:
                 made = edit.rewrite(graph, facts, nodes, move.rule, fallbacks)
             else:

@@ -9,30 +9,30 @@ from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.backends.catalog import resolve
+from onnxtool.backends.references import references
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError, ModelError, did_you_mean
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.blame.failure import short_reason
-from onnxtool.diagnose.numbers.reference import references
-from onnxtool.diagnose.numbers.workable import workable_inputs
+from onnxtool.experiment.failure import short_reason
+from onnxtool.experiment.inputs.workable import workable_inputs
 from onnxtool.graph import schemas
-from onnxtool.graph.faults import structure_faults, unreadable_weights
+from onnxtool.graph.analysis.validation import structure_faults, unreadable_weights
 from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.model import Model, load
-from onnxtool.repair import rules as built_in
-from onnxtool.repair import whole
+from onnxtool.repair import model_moves
 from onnxtool.repair.drift import magnifiers
-from onnxtool.repair.edit import Edit
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge, Verdict
-from onnxtool.repair.means import USUAL_OPSET, Move, to_opset
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.search import Search, Stale
 from onnxtool.repair.state import Fault, State, faults, variants
 from onnxtool.repair.step import Step
-from onnxtool.repair.tensor import Declined
+from onnxtool.rewrite import rules as built_in
+from onnxtool.rewrite.edit import Edit
+from onnxtool.rewrite.moves import USUAL_OPSET, Move, to_opset
+from onnxtool.rewrite.tensor import Declined
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,7 +73,7 @@ class _Stage:
             # Each rewrite passed alone, but in coarse numbers any other rounding is a whole step.
             self.judge.on_reference(verdict, graph, expected, max(self.state.floor, expected.coarseness))
         if not verdict.findings and self.complaint:
-            message = f"{whole.CHECKER}: {self.complaint.partition('==>')[0].strip().rstrip('.')}."
+            message = f"{model_moves.CHECKER}: {self.complaint.partition('==>')[0].strip().rstrip('.')}."
             verdict.findings = [
                 Problem(stage="read", cause="invalid", message=message, detail=self.complaint)
             ]

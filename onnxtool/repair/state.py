@@ -10,18 +10,18 @@ import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
 from onnxtool.core.problems import Problem
-from onnxtool.diagnose.numbers.excerpt import within
-from onnxtool.diagnose.numbers.tolerance import onnx_dtype, type_tolerance
-from onnxtool.graph.constants import computed_constants
+from onnxtool.diagnose.compare.excerpt import within
+from onnxtool.experiment.closeness import onnx_dtype, type_tolerance
+from onnxtool.graph.analysis.constants import computed_constants
+from onnxtool.graph.analysis.guess import guess_types
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.guess import guess_types
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES, dtype_of, is_float, shape_of
-from onnxtool.repair import edit
 from onnxtool.repair.declared import believable
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Verdict
 from onnxtool.repair.step import Step
+from onnxtool.rewrite import edit
 
 _MAX_VARIANTS = 8
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.core.display import count, html_card, printable
-from onnxtool.diagnose.changes.diff_picture import paint
-from onnxtool.diagnose.diff import Diff, diff
+from onnxtool.diagnose.diff.picture import paint
+from onnxtool.diagnose.diff.verb import Diff, diff
 from onnxtool.draw import svg
 from onnxtool.draw.view import View
 from onnxtool.graph.cut import cut
@@ -21,8 +21,8 @@ from onnxtool.model import Model
 if TYPE_CHECKING:
     import pandas as pd
 
-    from onnxtool.repair.edit import Edit
-    from onnxtool.repair.means import Move
+    from onnxtool.rewrite.edit import Edit
+    from onnxtool.rewrite.moves import Move
 
 COLUMNS = ["rule", "op", "nodes", "where", "change", "why", "lossy", "caveat"]
 _SHOWN_NODES = 3

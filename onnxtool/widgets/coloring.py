@@ -11,7 +11,7 @@ import traitlets
 from onnxtool.core.errors import InputError
 from onnxtool.draw.cards import clip
 from onnxtool.draw.overlay import Combine
-from onnxtool.graph.costs import costs
+from onnxtool.graph.analysis.costs import costs
 from onnxtool.graph.sizes import symbols
 from onnxtool.graph.types import shape_of, shape_text
 from onnxtool.widgets.graph_view import GraphView

@@ -10,8 +10,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from onnxtool.core.display import html_card
-from onnxtool.diagnose.changes.diff_picture import listing, paint
-from onnxtool.diagnose.diff import Diff
+from onnxtool.diagnose.diff.picture import listing, paint
+from onnxtool.diagnose.diff.verb import Diff
 from onnxtool.draw.frontend import bundle
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.panel import with_fallback

@@ -8,10 +8,10 @@ import ipywidgets
 import traitlets
 
 from onnxtool.core.errors import InputError
-from onnxtool.diagnose.compare import compare
-from onnxtool.diagnose.numbers import error_plot, error_tables
-from onnxtool.diagnose.numbers.inputs import make_inputs
+from onnxtool.diagnose.compare import error_plot, error_tables
+from onnxtool.diagnose.compare.verb import compare
 from onnxtool.draw.frontend import bundle
+from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.graph.types import shape_of
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
@@ -19,7 +19,7 @@ from onnxtool.widgets.panel import Panel, close_all, with_fallback
 from onnxtool.widgets.table import Table
 
 if TYPE_CHECKING:
-    from onnxtool.diagnose.compare import CompareResult
+    from onnxtool.diagnose.compare.verb import CompareResult
 
 LISTED_ELEMENTS = 500
 

@@ -22,7 +22,7 @@ from onnxtool.core.problems import Problem, problems_table
 from onnxtool.draw import layout
 from onnxtool.draw.cards import clip
 from onnxtool.draw.overlay import Combine
-from onnxtool.graph.faults import faults
+from onnxtool.graph.analysis.validation import faults
 from onnxtool.model import Model, load
 from onnxtool.widgets import tabs
 from onnxtool.widgets.coloring import FAMILY, Coloring
@@ -157,7 +157,7 @@ class Explorer(w.VBox):
 
     def check(self, backend: Any = None) -> None:
         def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
-            from onnxtool.diagnose.check import check
+            from onnxtool.diagnose.check.verb import check
 
             return check(model, backend, shapes=shapes)
 
@@ -185,7 +185,7 @@ class Explorer(w.VBox):
         """`options` are those of `onnxtool.compare`."""
 
         def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
-            from onnxtool.diagnose.compare import compare
+            from onnxtool.diagnose.compare.verb import compare
 
             return compare(model, backend, **{"shapes": shapes, **options})
 

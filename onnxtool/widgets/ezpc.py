@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 import traitlets
 
+from onnxtool.backends.references import run_reference
 from onnxtool.converters.ezpc.pipeline import STAGES, largest_scale
 from onnxtool.converters.ezpc.result import EzpcResult
 from onnxtool.core import progress
 from onnxtool.core.display import byte_size, html_card, html_details, html_table
 from onnxtool.core.errors import BackendError
 from onnxtool.core.result import Result
-from onnxtool.diagnose.numbers.inputs import make_inputs
-from onnxtool.diagnose.numbers.reference import run_reference
 from onnxtool.draw.frontend import bundle
+from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.model import Model
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar

@@ -14,7 +14,7 @@ from onnxtool.core.display import count, html_card, html_details
 from onnxtool.core.errors import InputError
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem, problems_table
-from onnxtool.diagnose.reduce import reproducer
+from onnxtool.diagnose.reduce.verb import reproducer
 from onnxtool.draw.frontend import bundle
 from onnxtool.graph import text
 from onnxtool.model import Model, load

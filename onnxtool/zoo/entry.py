@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from onnxtool.core import cleanup, files
-from onnxtool.graph import walk, wire
+from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.read import read
-from onnxtool.graph.source import ForbiddenLocation, check_location
-from onnxtool.graph.weights import ZEROS, location
+from onnxtool.graph.io import wire
+from onnxtool.graph.io.read import read
+from onnxtool.graph.io.source import ForbiddenLocation, check_location
+from onnxtool.graph.io.weights import ZEROS, location
 from onnxtool.model import Model, load
 
 SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext")

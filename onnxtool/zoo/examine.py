@@ -15,7 +15,7 @@ from onnxtool.core import cleanup, progress
 from onnxtool.core.errors import Cancelled, ModelError, OnnxToolError, OutputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
-from onnxtool.graph.faults import unreadable_weights
+from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.model import Model
@@ -120,8 +120,8 @@ def predicting(job: Job, model: Model, backend: Backend) -> Verdict:
 def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
     """The usual trial: compile the model, and if that fails, search for the nodes at fault."""
     # Imported here: a sweep that finds everything stored has no use for the search.
-    from onnxtool.diagnose.blame.trials import Trials
-    from onnxtool.diagnose.check import check_with
+    from onnxtool.diagnose.check.verb import check_with
+    from onnxtool.experiment.trials import Trials
 
     if (predicted := predicting(job, model, backend)).ok is not None:
         return predicted

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from onnxtool.core.errors import ModelError
-from onnxtool.graph.source import FileSource
+from onnxtool.graph.io.source import FileSource
 from onnxtool.model import Model, load
 from onnxtool.zoo import lfs
 from onnxtool.zoo.entry import Entry, parts, remote, sha256

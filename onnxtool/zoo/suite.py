@@ -14,9 +14,9 @@ from onnx import TensorProto, numpy_helper
 
 from onnxtool.backends.base import Backend
 from onnxtool.core import progress, worker
-from onnxtool.diagnose.compare import runs_models
-from onnxtool.diagnose.numbers.tolerance import chosen_tolerance, difference, onnx_dtype, type_tolerance
-from onnxtool.graph.constants import RANDOM_OPS
+from onnxtool.diagnose.compare.verb import runs_models
+from onnxtool.experiment.closeness import chosen_tolerance, difference, onnx_dtype, type_tolerance
+from onnxtool.graph.analysis.constants import RANDOM_OPS
 from onnxtool.graph.index import standard
 from onnxtool.graph.types import is_float
 from onnxtool.model import Model, load

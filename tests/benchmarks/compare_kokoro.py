@@ -9,7 +9,7 @@ import numpy as np
 
 import onnxtool as ot
 from onnxtool.core import progress
-from onnxtool.diagnose.numbers.tolerance import percent
+from onnxtool.experiment.closeness import percent
 from tests.support import KOKORO, MINILM, hub_file
 
 

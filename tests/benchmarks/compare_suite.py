@@ -11,8 +11,8 @@ from onnx import TensorProto, numpy_helper
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress
-from onnxtool.diagnose.numbers.inputs import make_inputs
-from onnxtool.diagnose.numbers.tolerance import difference
+from onnxtool.experiment.closeness import difference
+from onnxtool.experiment.inputs.given import make_inputs
 from tests.support import node_suite
 
 

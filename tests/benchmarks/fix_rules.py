@@ -7,8 +7,8 @@ import sys
 from collections import Counter
 
 import onnxtool as ot
-from onnxtool.repair.tensor import Declined
-from tests.repair.suite import cases_of, data, frozen, mistake, rewritten
+from onnxtool.rewrite.tensor import Declined
+from tests.rewrite.suite import cases_of, data, frozen, mistake, rewritten
 from tests.support import node_suite
 
 

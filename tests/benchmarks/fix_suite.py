@@ -22,7 +22,7 @@ import onnxtool as ot
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import Cancelled
-from tests.repair.suite import data, is_ordinary
+from tests.rewrite.suite import data, is_ordinary
 from tests.support import node_suite, parse
 
 FIXED = ("strictly", "within rounding")

@@ -8,9 +8,9 @@ import random
 import sys
 
 import onnxtool as ot
-from onnxtool.backends.learn import Verdict
 from onnxtool.backends.onnx_mlir.backend import TABLE
-from onnxtool.backends.op_table import from_verdicts
+from onnxtool.backends.tables.learn import Verdict
+from onnxtool.backends.tables.table import from_verdicts
 from tests.support import DATA, node_suite
 
 RECORDED = DATA / "onnx_mlir"

@@ -6,7 +6,7 @@ import time
 from onnx import TensorProto, helper
 
 import onnxtool as ot
-from onnxtool.graph.read import read
+from onnxtool.graph.io.read import read
 from tests.support import KOKORO, MINILM
 
 

@@ -28,7 +28,7 @@ MAX_GROWTH = 10 << 20  # bytes, over the last 150 checks: the allocators' own no
 SETUP = '''
 import contextlib, gc, os, resource, subprocess, sys, tempfile, threading
 import onnxtool as ot
-from onnxtool.backends.onnxruntime import OnnxRuntime
+from onnxtool.backends.onnxruntime.backend import OnnxRuntime
 from onnxtool.core import worker
 
 MARK = os.path.abspath("../middle")

@@ -8,10 +8,10 @@ import pytest
 from onnx import numpy_helper
 
 import onnxtool as ot
-from onnxtool.backends.onnxruntime import OnnxRuntime
+from onnxtool.backends.onnxruntime.backend import OnnxRuntime
+from onnxtool.backends.references import run_reference
 from onnxtool.cli.main import main
-from onnxtool.diagnose.numbers.reference import run_reference
-from tests.repair.suite import mistake
+from tests.rewrite.suite import mistake
 from tests.support import CASES, cases, parse
 
 ATAN = "g (double[4] x) => (double[4] y) { y = Atan(x) }"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import onnxtool as ot
-from onnxtool.diagnose.numbers import error_tables
+from onnxtool.diagnose.compare import error_tables
 from onnxtool.widgets.errors import ErrorsView
 from tests.flawed import Flawed
 from tests.support import parse

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxtool.backends.onnxruntime import OnnxRuntime
+from onnxtool.backends.onnxruntime.backend import OnnxRuntime
 from tests.support import parse
 
 

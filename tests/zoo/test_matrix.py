@@ -3,7 +3,7 @@ import json
 import pytest
 
 import onnxtool as ot
-from onnxtool.backends.onnxruntime import OnnxRuntime
+from onnxtool.backends.onnxruntime.backend import OnnxRuntime
 from onnxtool.cli.main import main
 from onnxtool.zoo import suite
 

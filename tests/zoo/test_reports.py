@@ -6,7 +6,7 @@ import mistune
 import pytest
 
 import onnxtool as ot
-from onnxtool.backends.onnxruntime import OnnxRuntime
+from onnxtool.backends.onnxruntime.backend import OnnxRuntime
 from tests.zoo.helpers import chain, write
 
 NAMES = [

@@ -16,8 +16,8 @@ from onnxtool.backends.build import Build
 from onnxtool.backends.onnx_mlir import arguments, launchers, library, log
 from onnxtool.backends.onnx_mlir.arguments import TARGETS
 from onnxtool.backends.onnx_mlir.launchers import Absent, Container, Launcher
-from onnxtool.backends.op_table import OpTable
 from onnxtool.backends.program import Program
+from onnxtool.backends.tables.table import OpTable
 from onnxtool.backends.transcript import Transcript
 from onnxtool.core import cleanup, progress, worker
 from onnxtool.core.errors import BackendError, InputError
@@ -26,7 +26,7 @@ from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.write import write
+from onnxtool.graph.io.write import write
 
 TABLE = Path(__file__).with_name("support.json")
 LINUX_ONLY = "The container builds for Linux: this binary will not run on macOS, Windows or another system."

@@ -21,9 +21,10 @@ from onnxtool.backends.transcript import Transcript
 from onnxtool.core import process, progress
 from onnxtool.core.errors import BackendError, ModelError
 from onnxtool.core.process import Outcome, describe_exit
-from onnxtool.graph import walk, wire
-from onnxtool.graph.read import read
-from onnxtool.graph.weights import location
+from onnxtool.graph import walk
+from onnxtool.graph.io import wire
+from onnxtool.graph.io.read import read
+from onnxtool.graph.io.weights import location
 
 IMAGE = "ghcr.io/onnxmlir/onnx-mlir"
 ENGINES = ("docker", "podman")

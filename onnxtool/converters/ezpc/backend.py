@@ -9,8 +9,8 @@ import numpy as np
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.backends.build import Build
 from onnxtool.converters.ezpc.converter import BITLENGTH, SCALE, EzpcConverter
-from onnxtool.converters.ezpc.interpret import Overflow
 from onnxtool.converters.ezpc.pipeline import check_ring
+from onnxtool.converters.ezpc.running.interpret import Overflow
 from onnxtool.converters.job import ConversionError
 from onnxtool.core import worker
 from onnxtool.core.errors import InputError

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxtool.converters.ezpc import ir, stored
+from onnxtool.converters.ezpc import stored
+from onnxtool.converters.ezpc.lowering import ir
 from onnxtool.converters.ezpc.seedot import Array, Port
 from onnxtool.core import progress
 from onnxtool.core.display import count

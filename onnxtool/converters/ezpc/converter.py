@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Annotated
 
 from onnxtool.converters.base import Converter
-from onnxtool.converters.ezpc.builder import HANDLERS
 from onnxtool.converters.ezpc.codec import names_json, weights_text
-from onnxtool.converters.ezpc.frontend import ASSUMED_SIZE, Frontend
+from onnxtool.converters.ezpc.frontend.builder import HANDLERS
+from onnxtool.converters.ezpc.frontend.translate import ASSUMED_SIZE, Frontend
 from onnxtool.converters.ezpc.pipeline import Compilation, check_ring
 from onnxtool.converters.ezpc.result import EzpcResult
 from onnxtool.converters.job import ConversionError, Job

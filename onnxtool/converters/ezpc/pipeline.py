@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from onnxtool.converters.ezpc import emit, passes
 from onnxtool.converters.ezpc.codec import Codec
-from onnxtool.converters.ezpc.frontend import Frontend
-from onnxtool.converters.ezpc.infer import infer
-from onnxtool.converters.ezpc.interpret import Cleartext
-from onnxtool.converters.ezpc.lower import extra_bits, lower
+from onnxtool.converters.ezpc.frontend import passes
+from onnxtool.converters.ezpc.frontend.infer import infer
+from onnxtool.converters.ezpc.frontend.translate import Frontend
+from onnxtool.converters.ezpc.lowering import emit
+from onnxtool.converters.ezpc.lowering.lower import extra_bits, lower
+from onnxtool.converters.ezpc.running.interpret import Cleartext
 from onnxtool.converters.ezpc.seedot import Array, Line
 from onnxtool.converters.job import ConversionError
 from onnxtool.core.display import count

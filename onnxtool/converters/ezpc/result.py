@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onnxtool.converters.ezpc.codec import weights_text
-from onnxtool.converters.ezpc.costs import costs
-from onnxtool.converters.ezpc.interpret import Overflow
+from onnxtool.converters.ezpc.lowering.costs import costs
 from onnxtool.converters.ezpc.pipeline import STAGES, Compilation, check_ring, largest_scale
+from onnxtool.converters.ezpc.running.interpret import Overflow
 from onnxtool.converters.ezpc.seedot import Array
 from onnxtool.converters.job import ConversionError, Job
 from onnxtool.converters.result import ConvertResult
@@ -61,7 +61,7 @@ class EzpcResult(ConvertResult):
 
     def run_mpc(self, inputs: Any, raw: bool = False, *, timeout: float | None = TIMEOUT) -> dict[str, Array]:
         """Like `run`, but on secret shares, among three processes on 127.0.0.1. It needs MPyC."""
-        from onnxtool.converters.ezpc import mpc
+        from onnxtool.converters.ezpc.running import mpc
 
         compiled = self.compilation
         with progress.shown():

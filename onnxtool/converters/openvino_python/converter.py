@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from onnxtool.backends import openvino_nodes
-from onnxtool.backends.openvino import core
-from onnxtool.backends.openvino_nodes import Origin
+from onnxtool.backends.openvino import nodes as openvino_nodes
+from onnxtool.backends.openvino.backend import core
+from onnxtool.backends.openvino.nodes import Origin
 from onnxtool.converters import openvino_read
 from onnxtool.converters.base import Converter
 from onnxtool.converters.job import ConversionError, Job, explain
@@ -24,7 +24,7 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.registry import Entry, Registry
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.write import on_disk
+from onnxtool.graph.io.write import on_disk
 from onnxtool.model import Model
 
 

@@ -6,7 +6,7 @@ import contextlib
 from dataclasses import dataclass
 from typing import Any
 
-from onnxtool.backends import openvino_nodes
+from onnxtool.backends.openvino import nodes
 from onnxtool.converters.openvino_python.spelling import literal
 from onnxtool.model import Model, load
 
@@ -32,7 +32,7 @@ class Extras:
         """Note what even a clone may lose, and give the clone's nodes names by which they are found again."""
         self._info = _plain(model.get_rt_info())
         self._nodes: dict[str, _Extra] = {}
-        for node, copy in zip(openvino_nodes.walk(model), openvino_nodes.walk(twin), strict=True):
+        for node, copy in zip(nodes.walk(model), nodes.walk(twin), strict=True):
             name = node.get_friendly_name()
             unique = name.replace("\0", "")  # at which IR would cut it
             while not unique or unique in self._nodes:
@@ -49,7 +49,7 @@ class Extras:
             del model.get_rt_info()[key]
         for key, value in self._info.items():
             model.set_rt_info(value, key)
-        for node in openvino_nodes.walk(model):
+        for node in nodes.walk(model):
             if extra := self._nodes.get(node.get_friendly_name()):
                 node.set_friendly_name(extra.name)
                 for port, names in zip(node.outputs(), extra.tensors, strict=False):

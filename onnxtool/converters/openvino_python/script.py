@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import openvino as ov
 
-from onnxtool.backends.openvino_nodes import origin
+from onnxtool.backends.openvino.nodes import origin
 from onnxtool.converters.names import Names
 from onnxtool.converters.openvino_python import calls, handlers, outline, prelude, rt_info
 from onnxtool.converters.openvino_python.spelling import Code, call, literal, stem

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from onnxtool.backends.openvino_nodes import bodies, origin
+from onnxtool.backends.openvino.nodes import bodies, origin
 from onnxtool.converters.openvino_python import handlers, rt_info
 from onnxtool.converters.openvino_python.spelling import literal
 

@@ -59,7 +59,7 @@ def test_a_party_listens_on_loopback_only(tmp_path):
         third.settimeout(300)
         for other in "02":
             (tmp_path / f"port{other}").write_text(str(third.getsockname()[1]))
-        party = Child([sys.executable, "-m", "onnxtool.converters.ezpc.party", str(tmp_path), "1"])
+        party = Child([sys.executable, "-m", "onnxtool.converters.ezpc.running.party", str(tmp_path), "1"])
         try:
             with third.accept()[0]:
                 sockets = psutil.Process(party.process.pid).net_connections()

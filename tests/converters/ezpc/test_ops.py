@@ -7,7 +7,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import onnxtool as ot
-from onnxtool.converters.ezpc.interpret import wide_matmul
+from onnxtool.converters.ezpc.running.interpret import wide_matmul
 from tests.converters.ezpc.helpers import assert_right, converted, model_of, suite_verdict
 from tests.support import node_suite
 

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from onnxtool.converters.ezpc import RunError, ir
-from onnxtool.converters.ezpc.infer import infer
-from onnxtool.converters.ezpc.interpret import Cleartext
+from onnxtool.converters.ezpc import RunError
+from onnxtool.converters.ezpc.frontend.infer import infer
+from onnxtool.converters.ezpc.lowering import ir
+from onnxtool.converters.ezpc.running.interpret import Cleartext
 from onnxtool.converters.job import Unsupported
 from tests.converters.ezpc.helpers import assert_right, assert_same, converted, feeds_for, model_of
 

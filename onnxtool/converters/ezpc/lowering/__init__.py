@@ -1,0 +1,1 @@
+"""From the AST to fixed-point code, and its text in EzPC."""

@@ -1,0 +1,1 @@
+"""Runs fixed-point code: in the clear, or among three parties."""

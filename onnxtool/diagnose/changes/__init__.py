@@ -1,1 +1,0 @@
-"""Pairing the nodes of two models, and listing and drawing what differs."""

@@ -1,0 +1,86 @@
+"""Why an IR layer is refused: found by varying one thing at a time, and else from OpenVINO's words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+
+from onnx import TensorProto, TypeProto, helper
+
+from onnxtool.core.process import Outcome
+from onnxtool.diagnose.check.cause import Reason, abnormal, stated_cause
+from onnxtool.diagnose.check.ir_trials import IrTrials
+from onnxtool.experiment.failure import short_reason
+from onnxtool.graph.openvino.ir_xml import Layer, Port
+from onnxtool.graph.types import dtype_name, dtype_of, shape_of, type_text
+
+_UNKNOWN_OP = re.compile(r"(?P<opset>from unsupported opset)|doesn't contain the operation")
+_MAX_OPSET = 100
+
+Types = Mapping[Port, TypeProto]
+
+
+def is_unknown(layer: Layer, outcome: Outcome) -> bool:
+    """Whether OpenVINO lacks this layer's own op, and not one in its body."""
+    return bool(_UNKNOWN_OP.search(outcome.message)) and layer.type in ["", *outcome.message.split()]
+
+
+def explain(
+    trials: IrTrials, layer: Layer, outcome: Outcome, types: Types, retry: Callable[[Types], Outcome]
+) -> Reason:
+    """`retry` tries the layer alone, with other types for its inputs."""
+    op = layer.type or "A layer without a type"
+    if outcome.status != "error":
+        return abnormal(outcome, op)
+    if None in layer.sources:
+        return "invalid", f"No edge leads to input {layer.sources.index(None)} of {op}."
+    if is_unknown(layer, outcome):
+        if op not in trials.homes:
+            trials.homes[op] = _home(layer, lambda: retry(types))
+        if home := trials.homes[op]:
+            return "opset", f"This OpenVINO has no {op} in {layer.version}, but has one in {home}."
+        return "op", f"{op} ({layer.version}) is not implemented. It needs an extension or a newer OpenVINO."
+    reason = short_reason(trials.backend, outcome)
+    if "dynamic rank" in reason:
+        return "shape", f"The rank of what {op} gives is unknown until it runs, and the device needs it."
+    fed = {port: types[port] for port in layer.sources if port and port.layer.type != "Const"}
+    if not retry(types).ok:
+        for dtype in (TensorProto.FLOAT, TensorProto.INT32):
+            others = sorted(
+                {dtype_name(dtype_of(type_)) for type_ in fed.values() if dtype_of(type_) != dtype}
+            )
+            retyped = {port: helper.make_tensor_type_proto(dtype, shape_of(t)) for port, t in fed.items()}
+            if others and retry({**types, **retyped}).ok:
+                return "dtype", f"{op} does not take {' and '.join(others)} here; {dtype_name(dtype)} works."
+        for size in (1, 4):
+            fixed = {port: _fixed(type_, size) for port, type_ in fed.items()}
+            if fixed != fed and retry({**types, **fixed}).ok:
+                return "shape", f"{op} needs fixed sizes, and gets {', '.join(map(type_text, fed.values()))}."
+    for name, value in layer.data.items():
+        if re.search(rf'(?<![\w-])"?{re.escape(value)}"? is not a member', reason):
+            return "attribute", f"{op} has no {name} {value!r}."
+    cause = stated_cause(trials.backend, outcome)
+    if cause == "unknown" and "While validating node" in outcome.message:
+        cause = "shape" if "shape_inference" in outcome.message else "invalid"
+    return cause, f"{op} is refused: {reason}."
+
+
+def _fixed(type_: TypeProto, size: int) -> TypeProto:
+    shape = shape_of(type_)
+    sizes = None if shape is None else [dim if isinstance(dim, int) else size for dim in shape]
+    return helper.make_tensor_type_proto(dtype_of(type_), sizes)
+
+
+def _home(layer: Layer, retry: Callable[[], Outcome]) -> str | None:
+    """The first opset that has the layer's op."""
+    stated = dict(layer.element.attrib)
+    try:
+        for number in range(1, _MAX_OPSET):
+            layer.element.set("version", f"opset{number}")
+            if not (refusal := _UNKNOWN_OP.search(retry().message)):
+                return f"opset{number}"
+            if refusal["opset"]:
+                break
+        return None
+    finally:
+        layer.element.attrib = stated

@@ -1,0 +1,111 @@
+"""Which references are used for a backend, and what the others say when one disagrees with it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxtool.backends.base import Backend
+from onnxtool.backends.onnxruntime.backend import OnnxRuntime
+from onnxtool.backends.openvino.backend import OpenVino
+from onnxtool.backends.references import Evaluator, Unoptimized, references
+from onnxtool.core.process import Outcome
+from onnxtool.diagnose.compare.excerpt import Excerpts, Known
+from onnxtool.diagnose.compare.trace import Trace, as_typed, patience, trace_reference
+from onnxtool.experiment.closeness import Difference, difference, worst
+from onnxtool.graph import walk
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node, Value
+from onnxtool.graph.types import tensor_bytes
+
+_EVALUATOR_WEIGHTS = 128 << 20  # above this, the evaluator is only asked about single nodes
+_INVALID = re.compile(
+    r"out of (data )?(bounds|range)|cannot be reshaped|broadcast|dimension mismatch|Incompatible dimensions",
+    re.IGNORECASE,
+)
+
+
+@dataclass
+class Opinions:
+    """The other references, by whose result each one shares."""
+
+    with_backend: list[Backend] = field(default_factory=list)
+    with_reference: list[Backend] = field(default_factory=list)
+    with_neither: list[Backend] = field(default_factory=list)
+
+
+class Panel:
+    """The references for one backend, the preferred one first."""
+
+    def __init__(self, graph: Graph, backend: Backend, reference: Any, timeout: float | None) -> None:
+        self.backend, self.timeout = backend, timeout
+        self.chosen = reference is not None
+        self.pinned: dict[Node, Backend] = {}  # nodes at which the preferred reference was outvoted
+        usual = references(None, graph)
+        # ONNX Runtime cannot show a fault in its own kernels.
+        self._impatient = (
+            not self.chosen
+            and backend.name == "onnxruntime"
+            and sum(map(tensor_bytes, walk.tensors(graph.proto))) <= _EVALUATOR_WEIGHTS
+        )
+        listed = [*references(reference, graph), *usual]
+        self.runners = list({runner.name: runner for runner in listed}.values())
+        if self._impatient:
+            self.runners.reverse()
+
+    def trace(self, excerpts: Excerpts, inputs: Known) -> Trace:
+        """Where no reference can run a node, the backend's own result lets the walk go on."""
+        return trace_reference(
+            excerpts,
+            inputs,
+            self.runners + [self.backend] * (self.backend not in self.runners),
+            pinned=self.pinned,
+            impatient=self._impatient,
+            timeout=self.timeout,
+        )
+
+    def run(self, excerpts: Excerpts, node: Node, known: Known, runner: Backend) -> dict[Value, Any] | None:
+        outcome = excerpts.exposed([node], known).run(runner, patience(self.timeout))
+        return as_typed(excerpts, outcome.value, runner) if outcome.ok else None
+
+    def ask(
+        self, excerpts: Excerpts, node: Node, expected: Trace, actual: Known, tolerance: float | None
+    ) -> Opinions:
+        """Put a disputed node to the references that have not spoken."""
+
+        def gap(one: Known, other: Known) -> Difference:
+            return worst(difference(one[v], other[v], tolerance=tolerance) for v in excerpts.results(node))
+
+        opinions = Opinions()
+        listed = {runner.name: runner for runner in self.runners}
+        for runner in (listed.get(r.name, r) for r in (Unoptimized(), Evaluator(), OpenVino())):
+            if runner.name in (expected.runners[node].name, self.backend.name):
+                continue
+            if (theirs := self.run(excerpts, node, expected.values, runner)) is None:
+                continue
+            if gap(theirs, expected.values).ok:
+                opinions.with_reference.append(runner)
+                break
+            (opinions.with_backend if gap(actual, theirs).ok else opinions.with_neither).append(runner)
+        return opinions
+
+    def outvoting(self, opinions: Opinions) -> Backend | None:
+        """The reference to believe instead, if one that shares no code with the backend sides with it."""
+        if self.chosen or opinions.with_reference:
+            return None
+        return next((runner for runner in opinions.with_backend if not self.is_kin(runner)), None)
+
+    def is_reference(self, runner: Backend | None) -> bool:
+        """Not so for the backend itself, where it only stood in."""
+        return runner is not None and (runner is not self.backend or runner in self.runners)
+
+    def is_kin(self, runner: Backend) -> bool:
+        return any(isinstance(runner, k) and isinstance(self.backend, k) for k in (OnnxRuntime, OpenVino))
+
+    def objection(self, failures: Mapping[Backend, Outcome]) -> tuple[Backend, Outcome] | None:
+        """A reference's complaint that a node cannot be computed from its inputs, if all of them failed."""
+        if all(runner in failures for runner in self.runners):
+            return next(((r, failures[r]) for r in self.runners if _INVALID.search(failures[r].text)), None)
+        return None

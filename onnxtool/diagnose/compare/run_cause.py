@@ -1,0 +1,33 @@
+"""Why a node that compiles fails when it runs, found by varying one thing at a time."""
+
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from onnxtool.backends.base import Backend
+from onnxtool.core.problems import Cause
+from onnxtool.diagnose.check.cause import varied
+from onnxtool.diagnose.compare.excerpt import Excerpt
+from onnxtool.diagnose.compare.trace import patience
+from onnxtool.graph.index import Value
+from onnxtool.graph.types import dtype_of
+
+_KINDS = ("dtype", "opset", "attribute", "optional")  # those under which the node can keep its inputs
+
+
+def run_cause(excerpt: Excerpt, backend: Backend, timeout: float | None) -> Cause:
+    """`excerpt` is the one node, with the values on which it fails."""
+    for variation in varied(excerpt.graph, _KINDS):
+        graph = excerpt.graph.derive(variation.model)
+        feeds = {value.name: _typed(excerpt.feeds.get(value.name), value) for value in graph.inputs}
+        if backend.run(graph, feeds, timeout=patience(timeout)).ok:
+            return variation.cause
+    return "unknown"
+
+
+def _typed(item: Any, value: Value) -> Any:
+    if not (isinstance(item, np.ndarray) and item.dtype.kind not in "OSU" and dtype_of(value.declared)):
+        return item
+    with np.errstate(all="ignore"):
+        return item.astype(helper.tensor_dtype_to_np_dtype(dtype_of(value.declared)))

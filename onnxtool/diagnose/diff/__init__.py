@@ -1,0 +1,1 @@
+"""Pairing the nodes of two models, and listing what changed."""

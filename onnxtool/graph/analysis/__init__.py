@@ -1,0 +1,1 @@
+"""What follows from a graph without running it: types and shapes, constants, validity and costs."""

@@ -1,0 +1,1 @@
+"""Reading and writing ONNX: files, memory, URLs and the hub."""

@@ -1,0 +1,162 @@
+"""Writes a graph, with its weights, as an ONNX file."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from onnxtool.core import cleanup, files, worker
+from onnxtool.core.errors import InputError, OutputError
+from onnxtool.graph import walk
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.io import wire
+from onnxtool.graph.io.source import FileSource
+from onnxtool.graph.io.weights import location
+from onnxtool.graph.openvino import ir_edit, ir_file
+from onnxtool.graph.types import tensor_bytes
+
+MAX_INLINE = 1800 << 20  # protobuf stops at 2 GiB
+_ALIGNMENT = 64
+
+
+def save(graph: Graph, path: files.PathLike, *, external_data: bool | None = None) -> Path:
+    """Write atomically, in the form that the suffix names."""
+    path = Path(path).expanduser().absolute()
+    if (graph.format == "openvino") != (path.suffix.lower() == ".xml"):
+        raise InputError(
+            "`save` keeps the format: IR goes to an .xml file, ONNX to any other. Use `convert`."
+        )
+    if graph.format == "openvino":
+        return ir_file.save(graph, path)
+    with files.staged(path.parent, protect=graph.files) as stage:
+        write(graph, stage / path.name, external_data=external_data)
+    return path
+
+
+def write(graph: Graph, path: Path, *, external_data: bool | None = None) -> None:
+    """Write in place. Weights go to `<name>.data` if asked, or if they do not fit in one file."""
+    if external_data is None:
+        external_data = sum(_stored_bytes(graph, t) for t in walk.tensors(graph.proto)) > MAX_INLINE
+    form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
+    if external_data:
+        model = _externalized(graph, path.with_name(path.name + ".data"))
+    elif form == "protobuf":
+        return _stream(graph, path)
+    else:
+        model = graph.weights.filled(graph.proto)
+    if form != "onnxtxt":
+        path.write_bytes(onnx.serialization.registry.get(form).serialize_proto(model))
+    elif (text := worker.call(_as_text, model, lane="shapes")).ok and text.value:
+        path.write_bytes(text.value.encode())
+    else:
+        raise OutputError("ONNX's text form cannot hold all of this model. Save it as .onnx or .json.")
+    return None
+
+
+def _stored_bytes(graph: Graph, tensor: TensorProto) -> int:
+    """The room that a tensor takes, whatever a damaged shape claims."""
+    if location(tensor) == wire.IN_SOURCE:
+        return graph.weights.span(tensor)[2]
+    return tensor.ByteSize() if location(tensor) is None else tensor_bytes(tensor)
+
+
+def _as_text(model: onnx.ModelProto) -> str | None:
+    """The text, if the weights can be read back from it: the printer silently leaves some kinds out."""
+
+    def data(tensor: TensorProto) -> object:
+        if location(tensor) is not None or tensor.data_type == TensorProto.STRING:
+            return location(tensor), tensor.string_data[:]
+        return numpy_helper.to_array(tensor).tobytes()
+
+    text = onnx.printer.to_text(model)
+    pairs = zip(walk.tensors(model), walk.tensors(onnx.parser.parse_model(text)), strict=True)
+    return text if all(data(before) == data(after) for before, after in pairs) else None
+
+
+def _stream(graph: Graph, path: Path) -> None:
+    """Write one initializer at a time, so that the model is never whole in memory."""
+    rest = walk.copy(graph.proto)
+    rest.graph.ClearField("initializer")
+    rest = graph.weights.filled(rest)
+    body = rest.graph.SerializeToString()
+    rest.ClearField("graph")
+    # Fields go in the order of their numbers, as usual: OpenVINO knows an ONNX file by its first ones.
+    early = {f.name: v for f, v in rest.ListFields() if f.number < onnx.ModelProto.GRAPH_FIELD_NUMBER}
+    for name in early:
+        rest.ClearField(name)
+    with path.open("wb") as file:
+        file.write(onnx.ModelProto(**early).SerializeToString())
+        # The graph's length is known only afterwards, so it is given five bytes whatever it needs.
+        file.write(wire.header(onnx.ModelProto.GRAPH_FIELD_NUMBER, 1 << 28))
+        start = file.tell()
+        file.write(body)
+        for tensor in graph.proto.graph.initializer:
+            data = graph.weights.serialized(tensor)
+            file.write(wire.header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(data)))
+            file.write(data)
+        length = file.tell() - start
+        if length >= 1 << 31:
+            raise OutputError("The model does not fit in one file of 2 GB. Save it with external data.")
+        file.write(rest.SerializeToString())
+        file.seek(start - 5)
+        file.write(bytes(length >> 7 * i & 0x7F | (0x80 if i < 4 else 0) for i in range(5)))
+
+
+def _externalized(graph: Graph, path: Path) -> onnx.ModelProto:
+    model = walk.copy(graph.proto)
+    with path.open("wb") as file:
+        for tensor in walk.tensors(model):
+            whole = graph.weights.tensor(tensor)
+            if tensor_bytes(tensor) <= wire.LARGE or tensor.data_type == TensorProto.STRING:
+                tensor.CopyFrom(whole)
+                continue
+            data = whole.raw_data or numpy_helper.from_array(graph.weights.array(whole)).raw_data
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            for field in (*wire.PAYLOAD, "external_data"):
+                tensor.ClearField(field)
+            tensor.MergeFrom(wire.pointer(file.tell(), len(data), path.name))
+            file.write(data)
+    return model
+
+
+@contextlib.contextmanager
+def on_disk(graph: Graph) -> Iterator[Path]:
+    """A file that a backend can open: the user's own where that will do, else a temporary one."""
+    if graph.verbatim and _opens_in_place(graph):
+        yield graph.weights.source.local()
+        return
+    with cleanup.scratch() as folder:
+        path = folder / "model.onnx"
+        try:
+            if graph.format == "openvino":
+                path = ir_edit.write(graph, folder)
+            else:
+                write(graph, path)
+        except OSError as error:
+            raise OutputError(
+                f"Cannot write a temporary model: {error}. Free space or set TMPDIR."
+            ) from error
+        yield path
+
+
+def _opens_in_place(graph: Graph) -> bool:
+    """Backends choose a reader by the suffix, and refuse external data behind a link."""
+    source = graph.weights.source
+    if not files.is_utf8(source.local()):
+        return False
+    if graph.format != "onnx":
+        return True
+    if source.local().suffix != ".onnx":
+        return False
+    for name in {location(tensor) for tensor in walk.tensors(graph.proto)} - {None, wire.IN_SOURCE}:
+        data = graph.weights.file(name or "")
+        if not isinstance(source, FileSource) or not isinstance(data, FileSource):
+            return False
+        if (
+            data.path.resolve() != source.path.parent.resolve() / (name or "")
+            or data.path.stat().st_nlink > 1
+        ):
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""OpenVINO IR as a `Graph`: its XML, its two files, and cutting layers out."""

@@ -1,0 +1,112 @@
+"""The moves for faults of a model as a whole: its names, order, versions and declarations."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from onnx import GraphProto
+
+from onnxtool.core.problems import Problem
+from onnxtool.diagnose.check.model_faults import mend_versions
+from onnxtool.diagnose.check.verb import check_with
+from onnxtool.graph import mend, walk
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import standard
+from onnxtool.graph.types import is_tensor, shape_of
+from onnxtool.model import Model
+from onnxtool.repair.judge import Judge
+from onnxtool.rewrite.moves import USUAL_OPSET, Move, to_opset
+from onnxtool.rewrite.tensor import Declined
+
+CHECKER = "onnx's checker refuses the model"
+
+SORT = Move("sort", "Sort the nodes, so that each comes after those that it reads.", whole=mend.sorted_nodes)
+
+
+def relabelled(graph: Graph, *, opset: int | None = None, ir_version: int | None = None) -> Graph:
+    proto = walk.copy(graph.proto)
+    proto.ir_version = ir_version or proto.ir_version
+    for entry in proto.opset_import:
+        if opset and not standard(entry.domain):
+            entry.version = opset
+    return graph.derive(proto)
+
+
+def _imports_in_use(graph: Graph) -> Graph:
+    proto = walk.copy(graph.proto)
+    used = {node.domain for node in graph.nodes} | {""}
+    del proto.opset_import[:]
+    for domain in sorted(used):
+        if domain or domain in graph.opsets:  # the standard's opset cannot be guessed
+            proto.opset_import.add(domain=domain, version=graph.opsets.get(domain, 1))
+    return graph if graph.derive(proto).opsets == graph.opsets else graph.derive(proto)
+
+
+def _undeclared(graph: Graph) -> Graph:
+    proto = walk.copy(graph.proto)
+    for body in walk.graphs(proto):
+        del body.value_info[:]
+    return graph.derive(proto)
+
+
+def _declared(graph: Graph) -> Graph:
+    proto = walk.copy(graph.proto)
+    for body in walk.graphs(proto):
+        if isinstance(body, GraphProto):
+            body.name = body.name or "graph"
+    for info, value in zip(proto.graph.output, graph.outputs, strict=True):
+        vague = value.declared is None or (is_tensor(value.declared) and shape_of(value.declared) is None)
+        if vague and value in graph.types:
+            info.type.CopyFrom(graph.types[value])
+    return graph.derive(proto)
+
+
+def _without_dead_nodes(graph: Graph) -> Graph:
+    twin = graph.derive(walk.copy(graph.proto))
+    live = twin.live
+    for scope in reversed(twin.index.scopes):
+        for position, node in reversed(list(enumerate(scope.nodes))):
+            if node not in live and not scope.in_function:
+                del scope.proto.node[position]
+    return graph.derive(twin.proto)
+
+
+PRUNE = Move("prune", "Remove the nodes that no output depends on.", whole=_without_dead_nodes)
+
+
+def moves(judge: Judge, graph: Graph, problem: Problem) -> Iterator[Move]:
+    now = graph.opsets.get("", 0)
+    if problem.cause == "order":
+        yield SORT
+    elif problem.cause == "name":
+        yield Move("rename", "Give each node a name of its own.", whole=mend.unique_names)
+    elif problem.cause in ("ir-version", "opset"):
+        accepted = graph if judge.predicts(graph) else mend_versions(judge.trials, graph)[0]
+        if problem.cause == "ir-version":
+            version = accepted.proto.ir_version
+            change = f"Change the IR version from {graph.proto.ir_version} to {version}."
+            yield Move("ir-version", change, whole=partial(relabelled, ir_version=version))
+            return
+        yield Move("imports", "Import the opsets of just the domains in use.", whole=_imports_in_use)
+        if (opset := accepted.opsets.get("", now)) != now:
+            yield to_opset(now, opset)
+        elif now < USUAL_OPSET:
+            yield to_opset(now, USUAL_OPSET)
+    elif problem.stage != "numbers" and problem.cause not in ("cycle", "weights"):
+        yield Move("declare", "Fill in the graph's name and the types of its outputs.", whole=_declared)
+        yield Move("undeclare", "Remove the declared types of inner tensors.", whole=_undeclared)
+        yield to_opset(now, max(now, USUAL_OPSET))  # which also writes out local functions
+
+
+def confirm(judge: Judge, graph: Graph, problem: Problem) -> None:
+    """Decline unless `graph` is rid of the problem."""
+    if problem.cause == "order":
+        return
+    if problem.message.startswith(CHECKER):
+        stays = bool(judge.invalid(graph, strict=False))
+    else:
+        found = check_with(Model(graph), graph, judge.trials).findings
+        stays = any(row.node is None and row.message == problem.message for row in found)
+    if stays or problem.stage == "run":
+        raise Declined("the model fails all the same")

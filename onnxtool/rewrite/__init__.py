@@ -1,0 +1,1 @@
+"""Building ONNX nodes, and putting them in the place of others. No backend is involved."""

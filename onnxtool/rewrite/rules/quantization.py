@@ -1,0 +1,96 @@
+"""Quantized ops, in plain arithmetic."""
+
+from typing import Any
+
+import numpy as np
+
+from onnxtool.rewrite.builder import Builder
+from onnxtool.rewrite.rules.base import along, count_to, rules
+from onnxtool.rewrite.tensor import Call, Tensor
+
+TIES = "A result that lies almost halfway between two steps can round the other way."
+
+
+def _spread(node: Call, op: Builder, parameter: Tensor) -> Tensor:
+    """A scale or zero point, shaped to broadcast against the node's input."""
+    x, axis = node.inputs[0], node.get("axis", 1)
+    if block := node["block_size"]:
+        return op.Gather(parameter, count_to(op, op.size(x, axis)) / block, axis=axis)
+    if parameter.shape in ((), (1,)):
+        return op.Reshape(parameter, [])
+    return along(op, parameter, axis, x.rank)
+
+
+def _integers_only(node: Call, dtype: np.dtype[Any]) -> None:
+    if "int" not in dtype.name:
+        node.decline("it holds only for integer types")
+
+
+@rules.register("DequantizeLinear")
+def dequantize(node: Call, op: Builder) -> Tensor:
+    """(x − zero point) · scale."""
+    x, scale, zero = (node.input(i) for i in range(3))
+    y = op.cast(x, np.float32)
+    if zero:
+        y -= _spread(node, op, op.cast(zero, np.float32))
+    return op.cast(y * _spread(node, op, op.cast(scale, np.float32)), node.outputs[0].dtype)
+
+
+@rules.register("QuantizeLinear")
+def quantize(node: Call, op: Builder) -> Tensor:
+    """Round(x / scale) + zero point, clipped to the type."""
+    import ml_dtypes
+
+    x, scale, zero = (node.input(i) for i in range(3))
+    dtype = node.outputs[0].dtype
+    _integers_only(node, dtype)
+    if node["precision"] or not scale.is_float:
+        node.decline("it divides in a precision of its own")
+    y = op.Round(op.cast(op.cast(x, scale.dtype) / _spread(node, op, scale), np.float32))
+    if zero:
+        y += _spread(node, op, op.cast(zero, np.float32))
+    return op.cast(op.Clip(y, ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max), dtype)
+
+
+def _centred(op: Builder, x: Tensor, zero: Any, axis: int, dtype: Any) -> Tensor:
+    """`x` less its zero point, which may have a value for each place on `axis`."""
+    if not zero:
+        return op.cast(x, dtype)
+    zero = op.cast(zero, dtype)
+    return op.cast(x, dtype) - (along(op, zero, axis, x.rank) if zero.rank == 1 else zero)
+
+
+@rules.register("MatMulInteger")
+def matmul_in_int32(node: Call, op: Builder) -> Tensor:
+    """Subtract the zero points, and multiply as int32."""
+    a, b, a_zero, b_zero = (node.input(i) for i in range(4))
+    return _centred(op, a, a_zero, -2, np.int32) @ _centred(op, b, b_zero, -1, np.int32)
+
+
+@rules.register("ConvInteger")
+def conv_in_floats(node: Call, op: Builder) -> Tensor:
+    """Subtract the zero points, and convolve as float32."""
+    x, weights, x_zero, weights_zero = (node.input(i) for i in range(4))
+    node.warn("Sums beyond 2²⁴ are rounded.", lossy=np.float32)
+    inputs = _centred(op, x, x_zero, 1, np.float32), _centred(op, weights, weights_zero, 0, np.float32)
+    return op.cast(op.Round(op.Conv(*inputs, **{name: node[name] for name in node.attributes})), np.int32)
+
+
+@rules.register("QLinearMatMul", "QLinearConv")
+def through_floats(node: Call, op: Builder) -> Tensor:
+    """Dequantize, compute in floats, and quantize."""
+    a, a_scale, a_zero, b, b_scale, b_zero, scale, zero, bias = (node.input(i) for i in range(9))
+    for tensor in (a, b, zero):
+        _integers_only(node, tensor.dtype)
+    node.warn(TIES, lossy=np.float32)
+    a_axis, b_axis = (1, 0) if node.op == "QLinearConv" else (-2, -1)
+    x, w = _centred(op, a, a_zero, a_axis, np.float32), _centred(op, b, b_zero, b_axis, np.float32)
+    a_scale, b_scale, scale = (op.cast(tensor, np.float32) for tensor in (a_scale, b_scale, scale))
+    if node.op == "QLinearConv":
+        y = op.Conv(
+            x, w, bias and op.cast(bias, np.float32), **{name: node[name] for name in node.attributes}
+        )
+        y *= along(op, a_scale * b_scale, 1, a.rank)
+    else:
+        y = x @ w * ((along(op, a_scale, -2, 2) if a_scale.rank == 1 else a_scale) * b_scale)
+    return op.QuantizeLinear(y, op.Reshape(scale, []), op.Reshape(zero, []))
