@@ -14,12 +14,10 @@ from onnxtool.core.files import PathLike
 from onnxtool.core.problems import problems_table
 from onnxtool.graph import text
 from onnxtool.graph.analysis.validation import faults
-from onnxtool.graph.cut import ancestors, cut
+from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.io import write
 from onnxtool.graph.io.read import read
-from onnxtool.graph.openvino import ir_cut
 
 if TYPE_CHECKING:
     import numpy as np
@@ -134,7 +132,7 @@ class Model:
 
         The weights go to `<path>.data` if `external_data` is true, or if they are too large for one file.
         """
-        return write.save(self.graph, path, external_data=external_data)
+        return self.graph.save(path, external_data=external_data)
 
     def cut(
         self, *, inputs: Iterable[str] = (), outputs: Iterable[str] = (), nodes: Iterable[int] = ()
@@ -149,7 +147,7 @@ class Model:
             raise InputError("Cut a model either by `inputs` and `outputs` or by `nodes`.")
         if chosen:
             kept = {inner for node in chosen for inner in (node, *node.inner())}
-            return self._piece(kept)
+            return Model(graph.cut(kept))
         ends = ends or graph.outputs
         kept = ancestors(ends, starts)
         needed = {*ends, *(value for node in kept for value in node.reads)}
@@ -158,12 +156,7 @@ class Model:
                 f"The outputs do not need {unused[0]!r}: they do not depend on it, or only through another "
                 "of the inputs. Leave it out, or choose outputs that come after it."
             )
-        return self._piece(kept, ends)
-
-    def _piece(self, nodes: set[Node], outputs: list[Value] | None = None) -> Model:
-        if self.graph.format == "onnx":
-            return Model(cut(self.graph, nodes, outputs=outputs).graph)
-        return Model(ir_cut.cut(self.graph, nodes, outputs=outputs))
+        return Model(graph.cut(kept, ends))
 
     def _node(self, number: Any) -> Node:
         nodes = self.graph.nodes
@@ -185,9 +178,7 @@ class Model:
     @property
     def title(self) -> str:
         """One line: the name, the number of nodes and the opset."""
-        opset = self.graph.opsets.get("")
-        kind = "OpenVINO IR" if self.graph.format == "openvino" else f"opset {opset}" if opset else ""
-        return " · ".join(filter(None, [self.name, count(len(self.graph.nodes), "node"), kind]))
+        return " · ".join(filter(None, [self.name, count(len(self.graph.nodes), "node"), self.graph.dialect]))
 
     def __repr__(self) -> str:
         return f"<Model {printable(self.title)}>"

@@ -17,7 +17,6 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.io.write import on_disk
 
 Feeds = Mapping[str, Any]
 
@@ -108,10 +107,10 @@ class Backend:
 
 
 def _attempt(backend: Backend, graph: Graph) -> None:
-    with on_disk(graph) as path:
+    with graph.on_disk() as path:
         backend.load(path)
 
 
 def _run(backend: Backend, graph: Graph, inputs: Feeds) -> dict[str, Any]:
-    with on_disk(graph) as path:
+    with graph.on_disk() as path:
         return backend.execute(backend.load(path), inputs)

@@ -17,7 +17,6 @@ from onnxtool.core import cleanup
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.process import Outcome
 from onnxtool.graph.index import Node
-from onnxtool.graph.io.write import write
 
 _FIELD = re.compile(r"\{(model|out|folder|flags)\}")
 _NEAR_FIELD = re.compile(
@@ -86,7 +85,7 @@ class Command(Program):
         # A compiler that is not told where to write does so beside its input, so it gets a copy.
         with cleanup.scratch() as folder:
             model = folder / f"{build.stem}.onnx"
-            write(build.graph, model)
+            build.graph.write(model)
             given = set(folder.iterdir())
             build.aliases[str(model)] = model.name if build.throwaway else str(build.model)
             outcome = self._launch(build, model)

@@ -22,7 +22,6 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.graph.io.write import on_disk, write
 from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.model import Model, load
 
@@ -143,14 +142,14 @@ class Launch:
         """The model as a file that stays, so that the command can be run again."""
         graph = self._graph
         if graph.verbatim:
-            with on_disk(graph) as path:
+            with graph.on_disk() as path:
                 pass
             if path.exists():
                 return path
         if graph.format != "onnx":
             return graph.weights.source.local()
         path = cleanup.new_folder(self) / "model.onnx"
-        write(graph, path)
+        graph.write(path)
         return path
 
     def _explain(self, build: Build, outcome: Outcome) -> list[Problem]:

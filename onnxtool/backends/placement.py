@@ -41,7 +41,7 @@ def placement_table(graph: Graph, places: Iterable[Place]) -> pd.DataFrame:
     foldable = constant_nodes(graph)
     rows: list[tuple[object, ...]] = []
     for node in graph.nodes if homes else ():
-        outermost = [node, *(scope.owner for scope in node.scope.chain() if scope.owner)][-1]
+        outermost = node.outermost
         if node.scope.in_function:
             continue  # it lands once for each call
         if home := homes.get(outermost.id):

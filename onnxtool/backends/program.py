@@ -14,7 +14,6 @@ from onnxtool.core import cleanup
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.io.write import on_disk
 
 
 class Program(Backend):
@@ -63,7 +62,7 @@ def _throwaway(graph: Graph, timeout: float | None, memory: int | None) -> Itera
         folder = stack.enter_context(cleanup.scratch())
 
         def model() -> Path:
-            path = stack.enter_context(on_disk(graph))
+            path = stack.enter_context(graph.on_disk())
             build.aliases[str(path)] = "model.onnx"
             return path
 

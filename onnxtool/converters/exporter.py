@@ -25,7 +25,6 @@ from onnxtool.core.registry import Registry
 from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.io import write
 from onnxtool.graph.types import dtype_of, shape_of, shape_text, static_shape, type_of
 from onnxtool.model import Model
 
@@ -101,11 +100,11 @@ class Exporter(Converter):
         for made in graph.nodes:
             if (owner := export.owners.get(made.name)) is not None:
                 job.link(owner, made.name, text.node_text(graph, made).removesuffix(f"  # {made.name}"))
-        write.write(graph, job.path)
+        graph.write(job.path)
 
 
 def _check(graph: Graph) -> None:
-    with write.on_disk(graph) as path:
+    with graph.on_disk() as path:
         onnx.checker.check_model(path, full_check=True)
 
 

@@ -11,7 +11,6 @@ from onnxtool.converters.job import Job
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.io.write import on_disk
 
 
 class ToIr(Converter):
@@ -41,7 +40,7 @@ class ToIr(Converter):
 def _save(graph: Graph, path: Path, compress: bool) -> list[nodes.Origin]:
     import openvino
 
-    with on_disk(graph) as source:
+    with graph.on_disk() as source:
         model = core().read_model(source)
         openvino.save_model(model, path, compress_to_fp16=compress)
         return nodes.origins(list(nodes.walk(model)))

@@ -17,7 +17,6 @@ from onnxtool.core.process import Outcome
 from onnxtool.graph.analysis.validation import faults
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.io.write import on_disk
 
 _NO_RULE, _REFUSED = "ONNXFrameworkNode", "NotSupportedONNXNode"
 _GAP = "NullNode"  # OpenVINO's stand-in for an omitted input, which is no fault
@@ -109,7 +108,7 @@ def _inventory(graph: Graph) -> tuple[list[Origin], str]:
     """The model's nodes and, if OpenVINO reads it only in part, its error."""
     from openvino.frontend import FrontEndManager
 
-    with on_disk(graph) as path:
+    with graph.on_disk() as path:
         try:
             return origins(list(walk(core().read_model(path)))), ""
         except RuntimeError as error:

@@ -19,7 +19,6 @@ from onnxtool.graph.analysis.validation import faults, node_fault
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.io import write
 from onnxtool.graph.types import dtype_name, type_text
 
 
@@ -60,7 +59,7 @@ class ToOpset(Converter):
             for node in source.nodes:
                 if twin := made.get(node.output):
                     job.link(node, twin.label, text.node_text(graph, twin), handler="version_converter")
-        write.write(graph, job.path)
+        graph.write(job.path)
 
 
 def _too_new(node: Node, opset: int) -> bool:

@@ -51,6 +51,15 @@ def staged(folder: PathLike, *, protect: Iterable[Path] = ()) -> Iterator[Path]:
             cleanup.release(stage)
 
 
+@contextlib.contextmanager
+def temporary_room() -> Iterator[None]:
+    """For writing a temporary model: a full disk must not pass for the backend's refusal."""
+    try:
+        yield
+    except OSError as error:
+        raise OutputError(f"Cannot write a temporary model: {error}. Free space or set TMPDIR.") from error
+
+
 def is_utf8(path: Path) -> bool:
     """Whether a backend can be given this path: their bindings take no other bytes."""
     return os.fsencode(path).decode(errors="replace") == str(path)

@@ -17,9 +17,7 @@ from onnxtool.core.problems import Problem
 from onnxtool.draw import names
 from onnxtool.draw.groups import Group, Tree
 from onnxtool.draw.scene import Box
-from onnxtool.graph import schemas
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.openvino import ir_ports
 from onnxtool.graph.text import tensor_text
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, shape_text, type_of, type_text
 
@@ -125,7 +123,9 @@ class Writer:
         card = Card(clip(node.op, 36) or "?", clip(_hint(node, frame), 22), clip(node.label, 200))
         for place, value in enumerate(node.inputs):
             if value and self.tree.stored(value):
-                card.rows.append((self._role(node, place) or f"#{place}", self._stored(value)))
+                card.rows.append(
+                    (self.tree.graph.input_role(node, place) or f"#{place}", self._stored(value))
+                )
                 if len(card.rows) > MAX_ROWS:
                     card.rows[-2:] = [("…", count(len(node.inputs), "input"))]
                     break
@@ -139,13 +139,6 @@ class Writer:
         card.width = max([36, head, *(text_width(line, SMALL_SIZE) for line in lines)]) + 2 * PAD
         card.height = HEAD + LINE * len(lines) + 6 * (bool(card.rows) + bool(card.reasons))
         return card
-
-    def _role(self, node: Node, place: int) -> str:
-        if self.tree.graph.format != "onnx":
-            return ir_ports.input_role(node.op, place)
-        schema = schemas.schema_of(node)
-        formal = schemas.parameter(list(schema.inputs), place) if schema else None
-        return formal.name if formal and formal.option != formal.option.Variadic else ""
 
     def _stored(self, value: Value) -> str:
         tensor = value.constant

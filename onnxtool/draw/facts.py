@@ -16,7 +16,6 @@ from onnxtool.draw.cards import Types, clip
 from onnxtool.graph import schemas, text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.openvino import ir_ports
 from onnxtool.graph.types import tensor_bytes, type_text
 
 MAX_ITEMS = 200
@@ -44,7 +43,7 @@ def model_facts(graph: Graph, types: Types) -> Facts:
 
 
 def node_facts(graph: Graph, types: Types, node: Node, problems: Sequence[Problem] = ()) -> Facts:
-    schema = schemas.schema_of(node) if graph.format == "onnx" else None
+    schema = schemas.schema_of(node)
     formal = schemas.attributes(schema) if schema else {}
     given = text.attribute_texts(graph, node)
     attributes = [
@@ -64,7 +63,7 @@ def node_facts(graph: Graph, types: Types, node: Node, problems: Sequence[Proble
         for place, value in enumerate(values[:MAX_ITEMS]):
             role = schemas.parameter(roles, place)
             row = _tensor(graph, types, value, _maker(value) if reading else value.consumers) if value else {}
-            port = ir_ports.input_role(node.op, place) if reading and graph.format != "onnx" else ""
+            port = graph.input_role(node, place) if reading else ""
             rows.append(
                 row | {"role": role.name if role else port, "about": role.description if role else ""}
             )

@@ -9,8 +9,7 @@ from onnxtool.backends.base import Backend
 from onnxtool.core.process import Outcome
 from onnxtool.experiment.failure import fingerprint
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.io.source import BytesSource
-from onnxtool.graph.io.weights import Weights
+from onnxtool.graph.onnx_graph import OnnxGraph
 from onnxtool.graph.types import dtype_of, is_tensor
 
 SMALL_TIMEOUT = 60.0  # a few nodes that take this long are hanging
@@ -35,7 +34,7 @@ class Trials:
 
     def toy(self, model: ModelProto) -> Outcome:
         """Try a made-up model, to learn what the backend minds."""
-        return self.attempt(Graph(model, Weights(BytesSource(b"")), "toy"), small=True)
+        return self.attempt(OnnxGraph.of(model), small=True)
 
     def passes_through(self, type_: TypeProto | None) -> bool:
         """Whether the backend takes a sequence, map or optional as a model's input and output at all."""

@@ -120,6 +120,11 @@ class Node:
     def writes(self) -> list[Value]:
         return list(filter(None, self.outputs))
 
+    @property
+    def outermost(self) -> Node:
+        """The node of the main graph, or of a function, in whose body it lies; else itself."""
+        return self.scope.owner.outermost if self.scope.owner else self
+
     def inner(self) -> Iterator[Node]:
         """The nodes in its bodies, at any depth."""
         for body in self.bodies:

@@ -15,9 +15,9 @@ from onnxtool.graph.io.weights import ZEROS, location, zeros
 
 
 def _edited(graph: Graph, edit: Callable[[ModelProto], None]) -> Graph:
-    proto = walk.copy(graph.proto)
-    edit(proto)
-    return graph.derive(proto)
+    edited = graph.edit()
+    edit(edited.proto)
+    return edited
 
 
 def sorted_nodes(graph: Graph) -> Graph:

@@ -47,18 +47,18 @@ def with_shapes(graph: Graph, shapes: Shapes) -> Graph:
             raise InputError(f"{name} is {type_text(inputs[name].declared)}, which {numbers} does not fit.")
         sizes = {dim: number for dim, number in pairs if isinstance(dim, str)} | sizes
 
-    proto = walk.copy(graph.proto)
-    for body in walk.graphs(proto.graph):
+    edited = graph.edit()
+    for body in walk.graphs(edited.proto.graph):
         assert isinstance(body, GraphProto)
         for info in (*body.input, *body.value_info, *body.output):
             for dim in info.type.tensor_type.shape.dim:
                 if dim.dim_param in sizes:
                     dim.dim_value = sizes[dim.dim_param]
-    for info in proto.graph.input:
+    for info in edited.proto.graph.input:
         if info.name in whole:
             shape = info.type.tensor_type.shape
             shape.Clear()
             shape.SetInParent()
             for number in whole[info.name]:
                 shape.dim.add(dim_value=number)
-    return graph.derive(proto)
+    return edited

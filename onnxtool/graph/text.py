@@ -65,8 +65,7 @@ def node_text(graph: Graph, node: Node) -> str:
         return ", ".join(value.name if value else "_" for value in values)
 
     settings = ", ".join(f"{name}={text}" for name, text in attribute_texts(graph, node).items())
-    op = f"{node.domain}.{node.op}" if node.domain and graph.format == "onnx" else node.op
-    line = f"{names(node.outputs)} = {op}({names(node.inputs)})"
+    line = f"{names(node.outputs)} = {graph.op_name(node)}({names(node.inputs)})"
     return line + (f" {{{settings}}}" if settings else "") + (f"  # {node.name}" if node.name else "")
 
 

@@ -17,9 +17,9 @@ def believable(graph: Graph) -> Graph:
     ]
     if not opened:
         return graph
-    proto = walk.copy(graph.proto)
+    edited = graph.edit()
     cleared = False
-    for body in walk.graphs(proto.graph):
+    for body in walk.graphs(edited.proto.graph):
         assert isinstance(body, GraphProto)
         stored = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
         for info in (*body.value_info, *body.output):
@@ -29,14 +29,13 @@ def believable(graph: Graph) -> Graph:
                     cleared = True
     if not cleared:
         return graph
-    for info in proto.graph.input:  # inference follows only the sizes that have a name
+    for info in edited.proto.graph.input:  # inference follows only the sizes that have a name
         for axis, dim in enumerate(info.type.tensor_type.shape.dim):
             if not dim.dim_param and (not dim.HasField("dim_value") or dim.dim_value < 0):
                 dim.dim_param = f"{info.name}_{axis}"
-    twin = graph.derive(proto)
-    names = set(symbols(twin))
-    for value, same in zip(graph.index.values, twin.index.values, strict=True):
-        pairs = zip(shape_of(value.declared) or (), shape_of(twin.types.get(same)) or (), strict=False)
+    names = set(symbols(edited))
+    for value, same in zip(graph.index.values, edited.index.values, strict=True):
+        pairs = zip(shape_of(value.declared) or (), shape_of(edited.types.get(same)) or (), strict=False)
         if any(isinstance(declared, int) and inferred in names for declared, inferred in pairs):
-            return twin
+            return edited
     return graph

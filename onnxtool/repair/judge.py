@@ -15,7 +15,6 @@ from onnxtool.diagnose.compare.verb import CompareResult, compare, runs_models
 from onnxtool.experiment.closeness import Difference, chosen_tolerance
 from onnxtool.experiment.trials import SMALL_TIMEOUT, Trials
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.io.write import on_disk
 from onnxtool.model import Model
 from onnxtool.repair.expected import Expected
 
@@ -128,7 +127,7 @@ class Judge:
 
 
 def _check_model(graph: Graph, strict: bool) -> None:
-    with on_disk(graph) as path:
+    with graph.on_disk() as path:
         onnx.checker.check_model(path)
     if strict:  # as `full_check` does, but that would write to the file
         onnx.shape_inference.infer_shapes(graph.proto, check_type=True, strict_mode=True)

@@ -25,45 +25,45 @@ SORT = Move("sort", "Sort the nodes, so that each comes after those that it read
 
 
 def relabelled(graph: Graph, *, opset: int | None = None, ir_version: int | None = None) -> Graph:
-    proto = walk.copy(graph.proto)
-    proto.ir_version = ir_version or proto.ir_version
-    for entry in proto.opset_import:
+    edited = graph.edit()
+    edited.proto.ir_version = ir_version or edited.proto.ir_version
+    for entry in edited.proto.opset_import:
         if opset and not standard(entry.domain):
             entry.version = opset
-    return graph.derive(proto)
+    return edited
 
 
 def _imports_in_use(graph: Graph) -> Graph:
-    proto = walk.copy(graph.proto)
+    edited = graph.edit()
     used = {node.domain for node in graph.nodes} | {""}
-    del proto.opset_import[:]
+    del edited.proto.opset_import[:]
     for domain in sorted(used):
         if domain or domain in graph.opsets:  # the standard's opset cannot be guessed
-            proto.opset_import.add(domain=domain, version=graph.opsets.get(domain, 1))
-    return graph if graph.derive(proto).opsets == graph.opsets else graph.derive(proto)
+            edited.proto.opset_import.add(domain=domain, version=graph.opsets.get(domain, 1))
+    return graph if edited.opsets == graph.opsets else edited
 
 
 def _undeclared(graph: Graph) -> Graph:
-    proto = walk.copy(graph.proto)
-    for body in walk.graphs(proto):
+    edited = graph.edit()
+    for body in walk.graphs(edited.proto):
         del body.value_info[:]
-    return graph.derive(proto)
+    return edited
 
 
 def _declared(graph: Graph) -> Graph:
-    proto = walk.copy(graph.proto)
-    for body in walk.graphs(proto):
+    edited = graph.edit()
+    for body in walk.graphs(edited.proto):
         if isinstance(body, GraphProto):
             body.name = body.name or "graph"
-    for info, value in zip(proto.graph.output, graph.outputs, strict=True):
+    for info, value in zip(edited.proto.graph.output, graph.outputs, strict=True):
         vague = value.declared is None or (is_tensor(value.declared) and shape_of(value.declared) is None)
         if vague and value in graph.types:
             info.type.CopyFrom(graph.types[value])
-    return graph.derive(proto)
+    return edited
 
 
 def _without_dead_nodes(graph: Graph) -> Graph:
-    twin = graph.derive(walk.copy(graph.proto))
+    twin = graph.edit()
     live = twin.live
     for scope in reversed(twin.index.scopes):
         for position, node in reversed(list(enumerate(scope.nodes))):

@@ -17,7 +17,6 @@ from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node
 from onnxtool.model import Model
 from onnxtool.zoo.entry import Entry, parts
 from onnxtool.zoo.records import Facts, Status, Verdict
@@ -89,13 +88,9 @@ def _try(job: Job, model: Model, backend: Backend) -> Verdict:
     return verdict
 
 
-def op_name(graph: Graph, node: Node) -> str:
-    return f"{node.domain}.{node.op}" if node.domain and graph.format == "onnx" else node.op
-
-
 def ops_of(graph: Graph) -> tuple[str, ...]:
     """The ops that a backend needs: those in bodies too, and in place of a local function, those in it."""
-    return tuple(sorted({op_name(graph, node) for node in graph.nodes if not node.function}))
+    return tuple(sorted({graph.op_name(node) for node in graph.nodes if not node.function}))
 
 
 def _facts(graph: Graph, name: str) -> Facts:
@@ -160,7 +155,7 @@ def _blame(
         elif node is None or node.function or problem.cause in _NOT_THE_OPS_FAULT:
             other.add(problem.cause)
         else:
-            unsupported.add((op_name(graph, node), problem.cause))
+            unsupported.add((graph.op_name(node), problem.cause))
     return replace(
         verdict, unsupported=tuple(sorted(unsupported)), other=tuple(sorted(other)), diagnosed=True
     )

@@ -42,7 +42,7 @@ def find(source: Any, *, exclude: Path | None = None) -> list[Entry]:
             entries += (File("", path) for path in paths)
         else:
             model = load(item)
-            name = "model.xml" if model.graph.format == "openvino" else "model.onnx"
+            name = f"model{model.graph.suffix}"
             entries.append(File(model.name, str(model.save(cleanup.new_folder() / name))))
     if not entries:
         where = "the list" if several else source

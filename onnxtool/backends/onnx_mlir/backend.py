@@ -26,7 +26,6 @@ from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.io.write import write
 
 TABLE = Path(__file__).with_name("support.json")
 LINUX_ONLY = "The container builds for Linux: this binary will not run on macOS, Windows or another system."
@@ -164,7 +163,7 @@ class OnnxMlir(Program):
             model = build.model
             if model.stat().st_nlink > 1:  # newer releases refuse a hard link
                 model = scratch / "linked.onnx"
-                write(build.graph, model)
+                build.graph.write(model)
                 build.aliases[str(model)] = str(build.model)
             outcome = launcher.run(build, [target, *flags, model], build.folder / base)
             if outcome.status not in ("error", "crash"):

@@ -24,7 +24,6 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.registry import Entry, Registry
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.io.write import on_disk
 from onnxtool.model import Model
 
 
@@ -107,7 +106,7 @@ class Report:
 
 
 def _work(graph: Graph, extras: live.Extras | None, path: Path, registry: Registry) -> Report:
-    with on_disk(graph) as source:
+    with graph.on_disk() as source:
         model = core().read_model(source)
         if extras:
             extras.restore(model)

@@ -13,7 +13,7 @@ from onnxtool.diagnose.check.cause import abnormal, stated_cause
 from onnxtool.diagnose.check.search import Findings, Verdict, search
 from onnxtool.experiment.failure import short_reason
 from onnxtool.experiment.trials import Trials
-from onnxtool.graph import mend, schemas, walk
+from onnxtool.graph import mend, schemas
 from onnxtool.graph.analysis.validation import calls_itself
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, Node
@@ -84,10 +84,10 @@ def _row(node: Node, tried: Node, verdict: Verdict) -> Problem:
 
 def _tagged(graph: Graph) -> Graph:
     """A copy whose nodes carry their ids, which survive sorting and inlining."""
-    proto = walk.copy(graph.proto)
-    for node in Index(proto).nodes:
+    edited = graph.edit()
+    for node in Index(edited.proto).nodes:
         node.proto.doc_string = f"{_TAG}{node.id}"
-    return graph.derive(proto)
+    return edited
 
 
 def _forms(trials: Trials, graph: Graph) -> list[Graph]:
@@ -105,12 +105,12 @@ def _forms(trials: Trials, graph: Graph) -> list[Graph]:
 
 def _with_ranks(graph: Graph) -> Graph:
     """A copy that states the inferred type of each tensor."""
-    proto = walk.copy(graph.proto)
-    for value, twin in zip(graph.index.values, Index(proto).values, strict=True):
+    edited = graph.edit()
+    for value, twin in zip(graph.index.values, Index(edited.proto).values, strict=True):
         type_ = graph.types.get(value)
         if value.producer and value.declared is None and dtype_of(type_) and shape_of(type_) is not None:
             twin.scope.proto.value_info.add(name=value.name, type=type_)
-    return graph.derive(proto)
+    return edited
 
 
 def _unexplained(trials: Trials, outcome: Outcome) -> Problem:

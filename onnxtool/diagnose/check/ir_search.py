@@ -26,7 +26,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope
 from onnxtool.graph.openvino import ir_edit
 from onnxtool.graph.openvino.ir_graph import port_types
-from onnxtool.graph.openvino.ir_xml import ENDS, Layer, Net, Port
+from onnxtool.graph.openvino.ir_xml import ENDS, Layer, Net, Port, constant_layers
 from onnxtool.graph.types import shape_of, static_shape
 
 _SMALL = 64  # elements; a constant up to this size may be one that its reader must know, such as axes
@@ -79,13 +79,11 @@ class _Search:
         self.types = port_types(self.net)
         self.reading = True  # whether pieces are only read, which is quick, or compiled too
         self.cut: dict[Layer, Outcome] = {}
-        self.constant: set[Layer] = set()  # layers whose result is known before the model runs
-        for layer in self.net.live:
-            sources = list(filter(None, layer.sources))
-            sized = layer.type == "ShapeOf" and all(static_shape(self.types[p]) is not None for p in sources)
-            derived = layer.type != "ReadValue" and sources and all(p.layer in self.constant for p in sources)
-            if layer.type == "Const" or sized or derived:
-                self.constant.add(layer)
+        self.constant = constant_layers(self.net.live, self._is_fixed_shape)
+
+    def _is_fixed_shape(self, layer: Layer) -> bool:
+        sources = filter(None, layer.sources)
+        return layer.type == "ShapeOf" and all(static_shape(self.types[port]) is not None for port in sources)
 
     def run(self) -> list[_Finding]:
         found = self._stage(self._unknown_ops())

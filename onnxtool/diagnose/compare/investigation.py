@@ -83,7 +83,7 @@ class Investigation:
         self.inputs = {value: feeds[value.name] for value in graph.inputs}
         self.inputs |= {value: graph.array(value) for value in graph.outputs if value.constant is not None}
         self.compiles = not refusals
-        self.refused = {_outermost(graph.nodes[p.node]) for p in refusals if p.node is not None}
+        self.refused = {graph.nodes[p.node].outermost for p in refusals if p.node is not None}
         # A fault of the whole model is in every piece too, unless it lies in the names or the order.
         self._steppable = all(p.node is not None or p.cause in ("name", "order") for p in refusals)
         self.notes: list[str] = []
@@ -382,10 +382,6 @@ class Investigation:
                     for f in faults
                 ]
         return []
-
-
-def _outermost(node: Node) -> Node:
-    return [node, *(scope.owner for scope in node.scope.chain() if scope.owner)][-1]
 
 
 def _moved(problem: Problem, node: Node) -> Problem:

@@ -30,9 +30,8 @@ class Content:
         self._weights = weights
         self._prints: dict[Value, Print | None] = {}
 
-    def op(self, node: Node) -> tuple[str, str]:
-        """In IR the domain is only the op's version."""
-        return node.op, node.domain if self.graph.format == "onnx" else ""
+    def op(self, node: Node) -> str:
+        return self.graph.op_name(node)
 
     def stored(self, value: Value | None) -> Print | None:
         """None for a value that is computed or fed."""

@@ -8,7 +8,7 @@ from onnx import GraphProto, SparseTensorProto, TensorProto, helper, numpy_helpe
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Value
-from onnxtool.graph.openvino import ir_cut
+from onnxtool.graph.openvino.graph import OpenVinoGraph
 from onnxtool.graph.openvino.ir_xml import ONLY_IN_IR
 from onnxtool.graph.types import bits, dtype_name, is_float
 
@@ -19,22 +19,22 @@ _MAX_TABLE = 64  # wide integers are shapes and indices, unless there are more t
 
 def without_remarks(graph: Graph) -> Graph:
     """Exporters leave stack traces, with paths and source lines, in doc strings and metadata."""
-    proto = walk.copy(graph.proto)
-    for body in walk.graphs(proto):
+    edited = graph.edit()
+    for body in walk.graphs(edited.proto):
         ends = [*body.input, *body.output] if isinstance(body, GraphProto) else []
         for item in (body, *body.node, *body.value_info, *ends):
             item.ClearField("doc_string")
             item.ClearField("metadata_props")
-    return graph.derive(proto)
+    return edited
 
 
 def with_random_weights(graph: Graph, seed: int) -> Graph:
     """Every weight drawn anew, evenly over about the range that it had. Single numbers stay."""
     random = np.random.default_rng(seed)
-    if graph.format != "onnx":
+    if isinstance(graph, OpenVinoGraph):
         drawn = {value: _drawn_bytes(graph, tensor, random) for value, tensor in weights_of(graph).items()}
-        return ir_cut.with_weights(graph, drawn)
-    edited = graph.derive(walk.copy(graph.proto))
+        return graph.with_weights(drawn)
+    edited = graph.edit()
     for value, tensor in weights_of(edited).items():
         fresh = _drawn(graph, tensor, random)
         if value.producer and value.producer.proto.attribute[0].name.startswith("value_"):

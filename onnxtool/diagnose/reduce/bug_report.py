@@ -31,8 +31,6 @@ from onnxtool.experiment.closeness import MASK, beside_mask
 from onnxtool.experiment.failure import own_words
 from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.io.write import write
-from onnxtool.graph.openvino import ir_file
 
 DATA = "test_data_set_0"
 _TITLE = "# Bug report"
@@ -110,7 +108,7 @@ def write_report(
 ) -> None:
     """Fill `folder`, which must exist. `weights` is a sentence on where they come from."""
     graph = specimen.graph
-    (write if graph.format == "onnx" else ir_file.copy)(graph, folder / _file_name(graph))
+    graph.write(folder / _file_name(graph))
     inputs = _write_values(folder, "input", graph.inputs, specimen.inputs)
     expected = _write_values(folder, "output", graph.outputs, specimen.expected)
     files = {
@@ -136,7 +134,7 @@ def write_report(
 
 
 def _file_name(graph: Graph) -> str:
-    return "model.onnx" if graph.format == "onnx" else "model.xml"
+    return f"model{graph.suffix}"
 
 
 def _numbers(specimen: Specimen, expected: str) -> str:
@@ -221,7 +219,7 @@ def _settings(backend: OnnxRuntime) -> str:
 def _commands(backend: Program, graph: Graph) -> list[list[str]]:
     """What a compiler's launch comes to, with no path of this machine that can be done without."""
     with cleanup.scratch() as folder:
-        write(graph, folder / "model.onnx")
+        graph.write(folder / "model.onnx")
         build = Build(graph, lambda: folder / "model.onnx", folder, timeout=TIMEOUT)
         build.aliases[str(folder)] = "@HERE@"
         backend.build(build)

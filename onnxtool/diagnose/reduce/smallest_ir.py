@@ -17,7 +17,6 @@ from onnxtool.experiment.shrink import shrink
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.openvino import ir_cut
 
 
 def of_refusal(graph: Graph, problems: list[Problem], trials: Trials, own: list[Problem]) -> Specimen | None:
@@ -66,7 +65,7 @@ def _smallest(
     def show(nodes: list[Node]) -> Specimen | None:
         if not nodes:
             return None
-        return test(ir_cut.cut(graph, nodes, bare=True)) or test(ir_cut.cut(graph, nodes))
+        return test(graph.cut(nodes))
 
     among = [node for node in (culprits[0].scope if culprits else graph.main).nodes if clear(node)]
     if culprits:

@@ -16,6 +16,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.io import wire
 from onnxtool.graph.io.source import BytesSource, Source
 from onnxtool.graph.io.weights import Weights, set_aside
+from onnxtool.graph.onnx_graph import OnnxGraph
 
 _EXPORT = "Export the model to ONNX first"
 # What people open by mistake, by its first bytes.
@@ -67,7 +68,7 @@ class _NoModel(ModelError):
 def _graph(model: ModelProto, source: Source, name: str, *, verbatim: bool = False) -> Graph:
     if not model.HasField("graph"):
         raise _NoModel(f"{source.name} has no graph: it is incomplete, or no ONNX model. Export it again.")
-    graph = Graph(model, Weights(source), name, verbatim=verbatim)
+    graph = OnnxGraph(model, Weights(source), name, verbatim=verbatim)
     _ = graph.index  # the limits on nodes and nesting apply now, not at some later use
     return graph
 

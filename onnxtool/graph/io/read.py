@@ -16,6 +16,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.io import onnx_file, wire
 from onnxtool.graph.io.source import BytesSource, FileSource, Source
 from onnxtool.graph.io.weights import location
+from onnxtool.graph.openvino import graph as openvino_graph
 from onnxtool.graph.openvino import ir_file
 
 
@@ -24,7 +25,7 @@ def read(given: Any, *, cache: bool = True) -> Graph:
     if isinstance(given, ModelProto):
         return onnx_file.from_proto(given)
     if type(given).__name__ == "Model" and type(given).__module__.startswith("openvino"):
-        return ir_file.from_model(given)
+        return openvino_graph.from_model(given)
     if isinstance(given, str) and re.match(r"(?i)\s*[a-z][a-z0-9]+://", given):
         with progress.shown():
             return _from_url(given.strip(), cache)
@@ -32,7 +33,7 @@ def read(given: Any, *, cache: bool = True) -> Graph:
 
 
 def _from_source(source: Source) -> Graph:
-    return (ir_file if ir_file.is_ir(source) else onnx_file).from_source(source)
+    return (openvino_graph if ir_file.is_ir(source) else onnx_file).from_source(source)
 
 
 def _from_url(url: str, cache: bool) -> Graph:

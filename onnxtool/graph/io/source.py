@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import abc
+import hashlib
+import uuid
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
@@ -32,6 +35,11 @@ class Source(abc.ABC):
     def title(self) -> str:
         """What to call the model."""
         return PurePosixPath(self.name).stem
+
+    @cached_property
+    def stamp(self) -> object:
+        """Equal for two sources only if they hold the same bytes."""
+        return uuid.uuid4()
 
     @abc.abstractmethod
     def read(self, offset: int, length: int) -> bytes:
@@ -96,6 +104,7 @@ class FileSource(Source):
         self.name = path.name
         self._stamp = self._stat()
         self.size = self._stamp[0]
+        self.stamp = self.path, self._stamp
 
     @property
     def title(self) -> str:
@@ -143,6 +152,10 @@ class BytesSource(Source):
         self._file: Path | None = None
         self.name = name
         self.size = len(data)
+
+    @cached_property
+    def stamp(self) -> object:
+        return hashlib.sha256(self._data).digest()
 
     def read(self, offset: int, length: int) -> bytes:
         return bytes(memoryview(self._data)[offset : offset + length])

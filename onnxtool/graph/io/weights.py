@@ -116,6 +116,19 @@ class Weights:
                 tensor.CopyFrom(self.tensor(tensor))
         return whole
 
+    def stamps(self, model: ModelProto, with_source: bool) -> list[object]:
+        """The stamp of each file that `model` points into; None for one that cannot be read."""
+        names = {location(tensor) for tensor in walk.tensors(model)} | {
+            wire.IN_SOURCE if with_source else None
+        }
+        stamps: list[object] = []
+        for name in sorted(filter(None, names - {ZEROS})):
+            try:
+                stamps.append(self.file(name).stamp)
+            except ModelError:
+                stamps.append(None)
+        return stamps
+
     def owned(self, model: ModelProto) -> list[Path]:
         """The user's files that `model` rests on."""
         paths = self.source.owned()

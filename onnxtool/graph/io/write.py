@@ -1,38 +1,20 @@
 """Writes a graph, with its weights, as an ONNX file."""
 
-import contextlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from onnxtool.core import cleanup, files, worker
-from onnxtool.core.errors import InputError, OutputError
+from onnxtool.core import worker
+from onnxtool.core.errors import OutputError
 from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.io import wire
-from onnxtool.graph.io.source import FileSource
 from onnxtool.graph.io.weights import location
-from onnxtool.graph.openvino import ir_edit, ir_file
 from onnxtool.graph.types import tensor_bytes
 
 MAX_INLINE = 1800 << 20  # protobuf stops at 2 GiB
 _ALIGNMENT = 64
-
-
-def save(graph: Graph, path: files.PathLike, *, external_data: bool | None = None) -> Path:
-    """Write atomically, in the form that the suffix names."""
-    path = Path(path).expanduser().absolute()
-    if (graph.format == "openvino") != (path.suffix.lower() == ".xml"):
-        raise InputError(
-            "`save` keeps the format: IR goes to an .xml file, ONNX to any other. Use `convert`."
-        )
-    if graph.format == "openvino":
-        return ir_file.save(graph, path)
-    with files.staged(path.parent, protect=graph.files) as stage:
-        write(graph, stage / path.name, external_data=external_data)
-    return path
 
 
 def write(graph: Graph, path: Path, *, external_data: bool | None = None) -> None:
@@ -119,44 +101,3 @@ def _externalized(graph: Graph, path: Path) -> onnx.ModelProto:
             tensor.MergeFrom(wire.pointer(file.tell(), len(data), path.name))
             file.write(data)
     return model
-
-
-@contextlib.contextmanager
-def on_disk(graph: Graph) -> Iterator[Path]:
-    """A file that a backend can open: the user's own where that will do, else a temporary one."""
-    if graph.verbatim and _opens_in_place(graph):
-        yield graph.weights.source.local()
-        return
-    with cleanup.scratch() as folder:
-        path = folder / "model.onnx"
-        try:
-            if graph.format == "openvino":
-                path = ir_edit.write(graph, folder)
-            else:
-                write(graph, path)
-        except OSError as error:
-            raise OutputError(
-                f"Cannot write a temporary model: {error}. Free space or set TMPDIR."
-            ) from error
-        yield path
-
-
-def _opens_in_place(graph: Graph) -> bool:
-    """Backends choose a reader by the suffix, and refuse external data behind a link."""
-    source = graph.weights.source
-    if not files.is_utf8(source.local()):
-        return False
-    if graph.format != "onnx":
-        return True
-    if source.local().suffix != ".onnx":
-        return False
-    for name in {location(tensor) for tensor in walk.tensors(graph.proto)} - {None, wire.IN_SOURCE}:
-        data = graph.weights.file(name or "")
-        if not isinstance(source, FileSource) or not isinstance(data, FileSource):
-            return False
-        if (
-            data.path.resolve() != source.path.parent.resolve() / (name or "")
-            or data.path.stat().st_nlink > 1
-        ):
-            return False
-    return True

@@ -1,4 +1,4 @@
-"""Cuts layers out of OpenVINO IR, as a model with files of its own that hold no other weights."""
+"""Cuts layers out of OpenVINO IR, into a folder whose `model.xml` and `model.bin` hold nothing else."""
 
 from __future__ import annotations
 
@@ -10,20 +10,23 @@ from onnxtool.graph.index import Node, Value
 from onnxtool.graph.io.source import Folder
 from onnxtool.graph.openvino import ir_edit, ir_file
 from onnxtool.graph.openvino.ir_graph import port_types
-from onnxtool.graph.openvino.ir_xml import Layer, Port, upstream, whole
+from onnxtool.graph.openvino.ir_xml import Port, constant_layers, upstream, whole
 
 
 def cut(
-    graph: Graph, nodes: Iterable[Node], *, outputs: Sequence[Value] | None = None, bare: bool = False
-) -> Graph:
-    """Keep `nodes` and, unless `bare`, what computes their constants, such as the unpacking of a weight.
+    graph: Graph,
+    nodes: Iterable[Node],
+    *,
+    outputs: Sequence[Value] | None = None,
+) -> Folder:
+    """Keep `nodes`, and what computes their constants, such as the unpacking of a weight.
 
     Nodes of different bodies come with their owners.
     """
     chosen = set(nodes)
     chosen = {node for node in chosen if all(scope.owner not in chosen for scope in node.scope.chain())}
     if len({node.scope for node in chosen}) > 1:
-        chosen = {[node, *(s.owner for s in node.scope.chain() if s.owner)][-1] for node in chosen}
+        chosen = {node.outermost for node in chosen}
     scope = next(iter(chosen)).scope if chosen else graph.main
     net = ir_edit.nets(graph)[scope]
     layers = dict(zip(scope.nodes, net.operations, strict=True))
@@ -31,11 +34,7 @@ def cut(
         v: port for node in layers for v, port in zip(node.outputs, layers[node].ports, strict=True) if v
     }
 
-    constant: set[Layer] = set()
-    for layer in () if bare else upstream(net.layers):
-        sources = [port.layer for port in layer.sources if port]
-        if layer.type == "Const" or (sources and layer.type != "ReadValue" and constant.issuperset(sources)):
-            constant.add(layer)
+    constant = constant_layers(upstream(net.layers))
     kept = {layers[node] for node in chosen}
     kept.update(upstream([p.layer for x in kept for p in x.sources if p and p.layer in constant]))
 
@@ -54,7 +53,7 @@ def cut(
     return _packed(graph, fromstring(xml), {})
 
 
-def with_weights(graph: Graph, data: Mapping[Value, bytes]) -> Graph:
+def with_weights(graph: Graph, data: Mapping[Value, bytes]) -> Folder:
     """A copy in which these constants hold other bytes."""
     nets, changed = ir_edit.nets(graph), {}
     for scope, net in nets.items():
@@ -65,7 +64,7 @@ def with_weights(graph: Graph, data: Mapping[Value, bytes]) -> Graph:
     return _packed(graph, nets[graph.main].element, changed)
 
 
-def _packed(graph: Graph, root: Element, changed: Mapping[Element, bytes]) -> Graph:
+def _packed(graph: Graph, root: Element, changed: Mapping[Element, bytes]) -> Folder:
     source = graph.weights.source
     assert isinstance(source, ir_file.IrFiles)
 
@@ -77,4 +76,4 @@ def _packed(graph: Graph, root: Element, changed: Mapping[Element, bytes]) -> Gr
             place.set("offset", str(file.tell()))
             file.write(changed.get(layer) or graph.weights.file(source.weights_name).read(offset, size))
     (folder.path / "model.xml").write_bytes(tostring(root, encoding="utf-8"))
-    return ir_file.from_folder(folder, graph.name)
+    return folder

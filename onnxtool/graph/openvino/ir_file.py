@@ -2,74 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
 import re
 import shutil
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from onnxtool.core import cleanup, files, worker
-from onnxtool.core.errors import InputError, ModelError
-from onnxtool.graph import walk
-from onnxtool.graph.graph import Graph
+from onnxtool.core import cleanup, worker
+from onnxtool.core.errors import ModelError
 from onnxtool.graph.io.source import FileSource, Folder, MissingFile, Source
 from onnxtool.graph.io.weights import Weights, location
-from onnxtool.graph.openvino import ir_graph, ir_xml
+from onnxtool.graph.openvino import ir_xml
 from onnxtool.graph.types import tensor_bytes
 
-_SMALL = 128  # bytes; smaller constants are read at once, so that axes and shapes show as numbers
 _START = re.compile(rb"(?s)(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*(<\?xml(?!.*<html)|<!--(?!.*<html)|<net\b)")
 _ODD_TYPES = {number: name for name, number in ir_xml.ONLY_IN_IR.items()}
 
 
 def is_ir(source: Source) -> bool:
     return bool(_START.match(source.read(0, 1024).replace(b"\0", b"")))
-
-
-def from_source(source: Source) -> Graph:
-    return _graph(IrFiles(source), source.title)
-
-
-def from_model(model: Any) -> Graph:
-    """A snapshot of an `openvino.Model`, which lives in this process and so must be saved by it."""
-    import openvino
-
-    folder = Folder()
-    path = folder.path / "model.xml"
-    try:
-        openvino.save_model(model, path, compress_to_fp16=False)
-    except RuntimeError as error:
-        said = str(error).strip().rpartition("\n")[2]
-        raise ModelError(f"OpenVINO cannot save this model as IR ({said}). Open its file instead.") from None
-    return from_folder(folder, model.get_friendly_name() or "model")
-
-
-def from_folder(folder: Folder, name: str) -> Graph:
-    """The `model.xml` in a temporary folder, which then lasts as long as the graph."""
-    return _graph(IrFiles(FileSource(folder.path / "model.xml"), folder), name)
-
-
-def _graph(pair: IrFiles, name: str) -> Graph:
-    proto = ir_graph.to_proto(ir_xml.parse(pair), pair.weights_name)
-    weights = IrWeights(pair)
-    with contextlib.suppress(ModelError):  # a missing .bin is a row of `problems`
-        if not pair.remote and weights.file(pair.weights_name):
-            for tensor in walk.tensors(proto):
-                _take_in(tensor, weights)
-    graph = Graph(proto, weights, name, verbatim=True, format="openvino")
-    _ = graph.index  # the limit on nodes applies now, not at some later use
-    return graph
-
-
-def _take_in(tensor: TensorProto, weights: Weights) -> None:
-    plain = tensor.data_type > 0 and tensor.data_type != TensorProto.STRING
-    if plain and 0 <= (size := tensor_bytes(tensor)) <= _SMALL and weights.span(tensor)[2] >= size:
-        tensor.CopyFrom(weights.tensor(tensor))
 
 
 class IrFiles(Source):
@@ -82,6 +38,10 @@ class IrFiles(Source):
         self._copy: Path | None = None
         self.name, self.size, self.remote, self.traffic = xml.name, xml.size, xml.remote, xml.traffic
         self.weights_name = PurePosixPath(xml.name).stem + ".bin"
+
+    @cached_property
+    def stamp(self) -> object:
+        return self._xml.stamp, self._weights and self._weights.stamp
 
     def read(self, offset: int, length: int) -> bytes:
         return self._xml.read(offset, length)
@@ -121,23 +81,6 @@ def lay_out(folder: Path, xml: bytes, weights: Path | None) -> Path:
         except OSError:  # Windows grants links only to some users
             shutil.copyfile(weights, path.with_suffix(".bin"))
     return path
-
-
-def save(graph: Graph, path: Path) -> Path:
-    """Copy a model's .xml to `path`, and its .bin beside it."""
-    if path.suffix != ".xml":
-        raise InputError(f"{graph.name} is OpenVINO IR, so it is saved as an .xml file. Give such a name.")
-    with files.staged(path.parent, protect=graph.files) as stage:
-        copy(graph, stage / path.name)
-    return path
-
-
-def copy(graph: Graph, path: Path) -> None:
-    """`save`, in place."""
-    xml = graph.weights.source.local()
-    shutil.copyfile(xml, path)
-    if xml.with_suffix(".bin").exists():
-        shutil.copyfile(xml.with_suffix(".bin"), path.with_suffix(".bin"))
 
 
 class IrWeights(Weights):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -206,3 +206,14 @@ def spell_type(type_: TypeProto) -> dict[str, str]:
 
 def tensor_names(text: str | None) -> list[str]:
     return [name.replace("\\,", ",") for name in re.split(r"(?<!\\),", text or "") if name]
+
+
+def constant_layers(layers: Iterable[Layer], also: Callable[[Layer], bool] = lambda _: False) -> set[Layer]:
+    """Of `layers`, in running order, those whose result is known before the model runs."""
+    found: set[Layer] = set()
+    for layer in layers:
+        sources = [port.layer for port in layer.sources if port]
+        derived = layer.type != "ReadValue" and sources and found.issuperset(sources)
+        if layer.type == "Const" or derived or also(layer):
+            found.add(layer)
+    return found

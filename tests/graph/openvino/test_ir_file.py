@@ -8,7 +8,6 @@ from openvino import opset13 as ops
 
 import onnxtool as ot
 from onnxtool.graph.io import wire
-from onnxtool.graph.io.write import on_disk
 from tests import ir
 from tests.support import parse
 
@@ -85,7 +84,7 @@ def test_a_backend_gets_an_xml_with_its_bin(tmp_path, name):
     model = ot.load(path)
     graph = pickle.loads(pickle.dumps(model.graph))
     np.testing.assert_array_equal(graph.array(graph.main.values["w"]), ir.WEIGHT)
-    with on_disk(graph) as given:
+    with graph.on_disk() as given:
         assert ov.Core().read_model(given).get_friendly_name() == "convnet"
 
 
