@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
@@ -15,15 +14,15 @@ from onnxtool.backends.base import Backend
 from onnxtool.backends.catalog import resolve
 from onnxtool.core import files, progress
 from onnxtool.core.display import byte_size, count, html_card, html_details, printable
-from onnxtool.core.errors import InputError, ModelError, OutputError
+from onnxtool.core.errors import InputError, ModelError
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose.check.verb import CheckResult
 from onnxtool.diagnose.compare.investigation import Fault
 from onnxtool.diagnose.compare.verb import CompareResult, checked_setup, runs_models
-from onnxtool.diagnose.reduce import anonymize, smallest, smallest_ir
-from onnxtool.diagnose.reduce.bug_report import DATA, is_report, write_report
+from onnxtool.diagnose.reduce import anonymize, saving, smallest, smallest_ir
+from onnxtool.diagnose.reduce.bug_report import write_report
 from onnxtool.diagnose.reduce.smallest import Refusals, Specimen
 from onnxtool.diagnose.reduce.survey import survey
 from onnxtool.experiment.inputs.seeded import Unseeded
@@ -68,7 +67,10 @@ class Reproducer:
 
     def save(self, folder: files.PathLike) -> list[Path]:
         """Write a folder fit for a bug report: the model, inputs, a script, versions and the log."""
-        return _save({"": self}, folder, self._protect)
+        return saving.save({"": self._write}, folder, self._protect)
+
+    def _write(self, folder: Path) -> None:
+        write_report(folder, self._specimen, self.findings, self._backend, _WEIGHTS[self.weights])
 
     def __repr__(self) -> str:
         return f"<Reproducer of {printable(self._title())}>"
@@ -112,7 +114,8 @@ class ReduceResult(Result):
         """Write the bug report into `folder`; if there are several, each into a numbered folder there."""
         names = [re.sub(r"[^A-Za-z0-9]+", "_", r.findings[0].op or "model")[:40] for r in self.reproducers]
         places = [f"{number}-{name}" * (len(names) > 1) for number, name in enumerate(names, 1)]
-        self.files = _save(dict(zip(places, self.reproducers, strict=True)), folder, self._protect)
+        writers = {place: r._write for place, r in zip(places, self.reproducers, strict=True)}
+        self.files = saving.save(writers, folder, self._protect)
         return self.files
 
     def to_dict(self) -> dict[str, Any]:
@@ -170,7 +173,7 @@ def reduce(
     The other options are those of `compare`.
     """
     with progress.shown():
-        out = None if out is None else _folder(out)
+        out = None if out is None else saving.report_folder(out)
         model = load(model)
         if model.graph.format != "onnx" and (lost := next(iter(unreadable_weights(model.graph)), None)):
             raise ModelError(f"{model.name} cannot be reduced without its weights. {lost.message}")
@@ -299,31 +302,3 @@ def _with_output_shapes(graph: Graph) -> Graph:
         if shape_of(value.declared) is None and shape_of(graph.types.get(value)) is not None:
             info.type.CopyFrom(graph.types[value])
     return graph.derive(proto)
-
-
-def _folder(out: files.PathLike) -> Path:
-    if isinstance(out, str | os.PathLike):
-        path = Path(out).expanduser().absolute()
-        if os.path.isdir(path) or not (os.path.exists(path) or path.suffix.lower() == ".onnx"):
-            return path
-    raise OutputError(f"A bug report is a folder, with model.onnx in it. Name a folder, not {str(out)!r}.")
-
-
-def _save(places: dict[str, Reproducer], folder: files.PathLike, protect: list[Path]) -> list[Path]:
-    if not places:
-        return []
-    folder = _folder(folder)
-    with progress.unlogged(), files.staged(folder, protect=protect) as stage:
-        for place, made in places.items():
-            (stage / place).mkdir(exist_ok=True)
-            write_report(stage / place, made._specimen, made.findings, made._backend, _WEIGHTS[made.weights])
-            for path in (stage / place).iterdir():
-                if (folder / place / path.name).exists() and not is_report(folder / place):
-                    raise OutputError(
-                        f"The report would replace {folder / place / path.name}. Choose a folder of its own."
-                    )
-        written = sorted(folder / path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
-    for place in places:  # an earlier report may have had more inputs or outputs
-        for path in {*(folder / place / DATA).glob("*put_*.pb")}.difference(written):
-            path.unlink()
-    return written
