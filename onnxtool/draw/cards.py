@@ -14,6 +14,7 @@ from onnx import TensorProto, TypeProto
 
 from onnxtool.core.display import count, printable
 from onnxtool.core.problems import Problem
+from onnxtool.core.sharing import without_paths
 from onnxtool.draw import names
 from onnxtool.draw.groups import Group, Tree
 from onnxtool.draw.scene import Box
@@ -61,6 +62,11 @@ def clip(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"
 
 
+def _label(text: str, limit: int) -> str:
+    """Pictures get passed on, so none shows an absolute path."""
+    return clip(without_paths(text), limit)
+
+
 class Writer:
     def __init__(self, tree: Tree, types: Types, marks: Marks) -> None:
         self.tree, self.types, self.marks = tree, types, marks
@@ -73,17 +79,18 @@ class Writer:
     def type_label(self, type_: TypeProto | None) -> str:
         """For instance `int64[batch×8]`. Before two sizes or more, float32 goes without saying."""
         if type_ is None or not is_tensor(type_):
-            return "" if type_ is None else clip(type_text(type_), 36)
+            return "" if type_ is None else _label(type_text(type_), 36)
         shape = _MADE_UP.sub("?", shape_text(shape_of(type_)))
         shape = re.sub(r"\w+", lambda word: self._short.get(word[0], word[0]), shape)
         if "×" in shape and dtype_of(type_) in (TensorProto.FLOAT, TensorProto.UNDEFINED):
-            return clip(shape, 40)
+            return _label(shape, 40)
         sizes = "" if shape in ("", "scalar") else f"[{shape}]"
-        return clip(type_text(type_, shape=False) + (sizes or f" {shape}".rstrip()), 40)
+        return _label(type_text(type_, shape=False) + (sizes or f" {shape}".rstrip()), 40)
 
     def tip(self, values: Sequence[Value]) -> str:
         lines = [
-            f"{clip(value.name, 200)}: {clip(type_text(self.types.get(value)), 200)}" for value in values[:12]
+            f"{_label(value.name, 200)}: {_label(type_text(self.types.get(value)), 200)}"
+            for value in values[:12]
         ]
         return "\n".join(lines + [f"and {len(values) - 12:,} more"] * (len(values) > 12))
 
@@ -96,7 +103,7 @@ class Writer:
         name = first.name
         if box.kind in ("from", "to"):
             name = f"{box.kind} {_short_name(box.node) if box.node else name}"
-        card = Card(clip(name, 32), f"+{len(box.values) - 1}" * (len(box.values) > 1), self.tip(box.values))
+        card = Card(_label(name, 32), f"+{len(box.values) - 1}" * (len(box.values) > 1), self.tip(box.values))
         if box.kind == "input" and first.is_missing:
             card.note = "undefined"
         card.width = text_width(f"{card.title} {card.note}", SMALL_SIZE + 1) + 2 * PAD + 4
@@ -104,14 +111,14 @@ class Writer:
         return card
 
     def frame_title(self, group: Group) -> str:
-        return clip(self.tree.label(group), 40)
+        return _label(self.tree.label(group), 40)
 
     def _group(self, box: Box, group: Group) -> Card:
         inside = len(box.members)
         if group.owner:  # a function counts here even while it is drawn under another call
             inside = sum(len(self.tree.members(body)) for body in group.groups)
         path = "/".join(self.tree.label(outer) for outer in list(group.chain())[-2::-1])
-        card = Card(self.frame_title(group), count(inside, "node"), clip(path, 200))
+        card = Card(self.frame_title(group), count(inside, "node"), _label(path, 200))
         if group.owner:
             card.reasons = self._reasons(group.owner)
         lines = [text_width(card.title, TITLE_SIZE, bold=True) + 14, text_width(card.note, SMALL_SIZE) + 14]
@@ -120,7 +127,7 @@ class Writer:
         return card
 
     def _node(self, node: Node, frame: Group | None) -> Card:
-        card = Card(clip(node.op, 36) or "?", clip(_hint(node, frame), 22), clip(node.label, 200))
+        card = Card(_label(node.op, 36) or "?", _label(_hint(node, frame), 22), _label(node.label, 200))
         for place, value in enumerate(node.inputs):
             if value and self.tree.stored(value):
                 card.rows.append(
@@ -147,12 +154,12 @@ class Writer:
             return "ƒ " + (self.type_label(self.types.get(value)) or maker)
         if math.prod(tensor.dims) <= 8:
             numbers = tensor_text(self.tree.graph, tensor).partition("] ")[2].replace(str(2**63 - 1), "max")
-            if numbers and len(numbers) <= 26:
+            if numbers and len(numbers := without_paths(numbers)) <= 26:
                 return f"= {printable(numbers)}"
         return self.type_label(type_of(tensor))
 
     def _reasons(self, node: Node) -> list[str]:
-        said = " ".join(dict.fromkeys(clip(p.message[:400], 2400) for p in self.marks.get(node, ())))
+        said = " ".join(dict.fromkeys(_label(p.message, 2400)[:400] for p in self.marks.get(node, ())))
         return textwrap.wrap(said, REASON_WIDTH, max_lines=4, placeholder=" …")
 
 

@@ -26,13 +26,16 @@ _CHUNK = 1 << 20
 Facts = dict[str, Any]
 
 
-def model_facts(graph: Graph, types: Types) -> Facts:
+def model_facts(graph: Graph, types: Types, *, remarks: bool = True) -> Facts:
+    """`remarks` are the doc string and the metadata, which a page for others leaves out."""
     header = text.header(graph)
     header["opsets"] = ", ".join(f"{domain or 'ai.onnx'} {number}" for domain, number in graph.opsets.items())
     stored = [tensor for value in graph.index.values if isinstance(tensor := value.constant, TensorProto)]
     numbers, size = sum(math.prod(tensor.dims) for tensor in stored), sum(map(tensor_bytes, stored))
     header["weights"] = f"{count(numbers, 'number')}, {byte_size(size)}"
     metadata = header.pop("metadata")
+    if not remarks:
+        header["doc_string"], metadata = "", {}
     rows = [(key.replace("_", " "), value) for key, value in header.items() if value] + list(metadata.items())
     return {
         "title": printable(graph.name),
@@ -42,7 +45,9 @@ def model_facts(graph: Graph, types: Types) -> Facts:
     }
 
 
-def node_facts(graph: Graph, types: Types, node: Node, problems: Sequence[Problem] = ()) -> Facts:
+def node_facts(
+    graph: Graph, types: Types, node: Node, problems: Sequence[Problem] = (), *, remarks: bool = True
+) -> Facts:
     schema = schemas.schema_of(node)
     formal = schemas.attributes(schema) if schema else {}
     given = text.attribute_texts(graph, node)
@@ -80,7 +85,7 @@ def node_facts(graph: Graph, types: Types, node: Node, problems: Sequence[Proble
         "inputs": tensors(node.inputs, True),
         "captures": [_tensor(graph, types, value, _maker(value)) for value in node.captures[:MAX_ITEMS]],
         "outputs": tensors(node.outputs, False),
-        "doc": _documentation(node, schema),
+        "doc": _documentation(node, schema) if remarks or not node.function else None,
     }
 
 

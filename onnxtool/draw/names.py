@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import TypeVar
 
+from onnxtool.core.sharing import without_paths
 from onnxtool.graph.index import Node
 
 Path = tuple[str, ...]
@@ -20,7 +21,7 @@ def path_of(node: Node) -> Path | None:
             modules = [step.partition(":")[0] for step in entry.value.split("/")[:-1]]
             return tuple(_DOT.split(modules[-1]))[:MAX_DEPTH] if modules and modules[-1] else ()
     for name in (node.name, node.output or ""):
-        name = name.partition(";")[0]  # TensorFlow joins the names of fused nodes
+        name = without_paths(name).partition(";")[0]  # TensorFlow joins the names of fused nodes
         if name.startswith("__module."):  # OpenVINO, from PyTorch
             steps = _DOT.split(name.partition("/")[0])[1:]
         elif "/" in name:

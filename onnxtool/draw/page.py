@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtool.core import progress
 from onnxtool.core.problems import problems_table
+from onnxtool.core.sharing import shareable, without_paths
 from onnxtool.draw import facts, svg
 from onnxtool.draw.cards import clip
 from onnxtool.draw.frontend import bundle
@@ -35,7 +36,7 @@ def page(view: View, title: str) -> str:
     graph = view.graph
     findings = list(dict.fromkeys([*faults(graph), *view.findings]))
     nodes = [
-        facts.node_facts(graph, view.types, node, view.marks.get(node, ()))
+        facts.node_facts(graph, view.types, node, view.marks.get(node, ()), remarks=False)
         for node in graph.nodes[:MAX_DETAILED_NODES]
     ]
     docs = {node["doc"]["title"]: node["doc"] for node in nodes if node["doc"]}
@@ -45,7 +46,7 @@ def page(view: View, title: str) -> str:
     data = {
         "title": title,
         "graph": graph_data(view),
-        "model": facts.model_facts(graph, view.types),
+        "model": facts.model_facts(graph, view.types, remarks=False),
         "nodes": nodes,
         "docs": docs,
         "tables": {
@@ -60,6 +61,7 @@ def page(view: View, title: str) -> str:
 
 def document(script: str, data: dict[str, Any], fallback: str) -> str:
     """A page in which `script` shows `data`. `fallback` is safe HTML for a browser without scripts."""
+    data, fallback = shareable(data), without_paths(fallback)
     stored = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # no name can end the script
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'

@@ -10,6 +10,7 @@ from typing import Any
 
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import COLUMNS, Problem
+from onnxtool.core.sharing import without_paths
 from onnxtool.draw import layout, palette
 from onnxtool.draw.cards import TITLE_SIZE, Marks, Types, Writer, clip, text_width
 from onnxtool.draw.groups import Group
@@ -88,7 +89,11 @@ class Picture:
             look.shares = {tone: kinds[kind] for kind, tone in tones.items() if kind in kinds}
             if len(kinds) == 1 or not box.group:
                 kind = next(iter(kinds))
-                look.tone, look.tint, look.badge = tones.get(kind, palette.NEUTRAL), 0.3, clip(kind, 16)
+                look.tone, look.tint, look.badge = (
+                    tones.get(kind, palette.NEUTRAL),
+                    0.3,
+                    clip(without_paths(kind), 16),
+                )
         return look
 
     @property
@@ -105,9 +110,12 @@ class Picture:
         else:
             title, keys = (
                 self.overlay.title,
-                [(clip(k, 24), tone, 0.3) for k, tone in self.overlay.tones.items()],
+                [(clip(without_paths(k), 24), tone, 0.3) for k, tone in self.overlay.tones.items()],
             )
-        return {"title": clip(title, 120), "keys": keys + [("problem", palette.BAD, 1.0)] * bool(self.marks)}
+        return {
+            "title": clip(without_paths(title), 120),
+            "keys": keys + [("problem", palette.BAD, 1.0)] * bool(self.marks),
+        }
 
     def contents(self) -> dict[Group | None, list[Box | Group]]:
         """What lies directly in each frame; None is the page."""

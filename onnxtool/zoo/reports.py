@@ -1,4 +1,7 @@
-"""Writes tables as Markdown, HTML, CSV and JSON, a row at a time. Every cell is untrusted text."""
+"""Writes tables as Markdown, HTML, CSV and JSON, a row at a time. Every cell is untrusted text.
+
+Reports get passed on, so none holds an absolute path.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,7 @@ from typing import Any
 from onnxtool.core import files
 from onnxtool.core.display import printable
 from onnxtool.core.errors import InputError
+from onnxtool.core.sharing import shareable, without_paths
 from onnxtool.draw.frontend import bundle
 
 Records = Iterable[Mapping[str, Any]]
@@ -77,10 +81,12 @@ def plain(document: Document) -> dict[str, Any]:
 
 
 def _json(document: Document) -> Iterator[str]:
-    yield json.dumps(document.head, indent=1).removesuffix("\n}")
+    yield json.dumps(shareable(document.head), indent=1).removesuffix("\n}")
     for name, table in document.tables.items():
         yield f',\n "{name}": ['
-        yield from (f"{',' * bool(index)}\n  {json.dumps(row)}" for index, row in enumerate(table()))
+        yield from (
+            f"{',' * bool(index)}\n  {json.dumps(shareable(row))}" for index, row in enumerate(table())
+        )
         yield "\n ]"
     yield "\n}\n"
 
@@ -98,7 +104,7 @@ _FORMULA = re.compile(r"(^|;)(?=[\s\"]*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 @_remembering
 def _csv_text(text: str) -> str:
-    return _FORMULA.sub(r"\1'", printable(text))
+    return _FORMULA.sub(r"\1'", printable(without_paths(text)))
 
 
 def _csv(document: Document, name: str) -> Iterator[str]:
@@ -119,7 +125,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;"
 
 @_remembering
 def _markdown_text(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES)
+    return _MARKUP.sub(r"\\\g<0>", printable(without_paths(text))).translate(_ENTITIES)
 
 
 def markdown(document: Document) -> Iterator[str]:
@@ -135,9 +141,14 @@ def markdown(document: Document) -> Iterator[str]:
         yield from map(line, section.rows)
 
 
+@_remembering
+def _html_text(text: str) -> str:
+    return html.escape(printable(without_paths(text)))
+
+
 def _html(document: Document) -> Iterator[str]:
     def tags(tag: str, cells: Iterable[Any]) -> str:
-        return "".join(f"<{tag}>{html.escape(printable(_text(cell)))}</{tag}>" for cell in cells)
+        return "".join(f"<{tag}>{_html_text(_text(cell))}</{tag}>" for cell in cells)
 
     style, script = bundle("report.css"), bundle("report.js")
     allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
