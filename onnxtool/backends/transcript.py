@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from onnxtool.core import process, progress, worker
+from onnxtool.core import process, progress, shell, worker
 from onnxtool.core.process import Outcome
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_MAX_HELD = 1 << 16
 
 
 class Transcript:
@@ -24,10 +22,14 @@ class Transcript:
         self.timeout = timeout
         self.memory = memory
         self.quiet = quiet
-        self.commands: list[str] = []
+        self.argvs: list[list[str]] = []  # of the commands that were announced
         self.aliases: dict[str, str] = {}  # a path as the compiler sees it -> as the user knows it
         self._spent = 0.0
         self._log: list[str] = []
+
+    @property
+    def commands(self) -> list[str]:
+        return [shell.join(argv) for argv in self.argvs]
 
     @property
     def log(self) -> str:
@@ -51,7 +53,7 @@ class Transcript:
         """Record a command, in the form in which the user can run it again."""
         if self.quiet:
             return
-        self.commands.append(shlex.join(self.translate(str(word)) for word in argv))
+        self.argvs.append([self.translate(str(word)) for word in argv])
         self._log.append(f"$ {self.commands[-1]}\n")
         progress.log(self._log[-1])
 
@@ -81,26 +83,13 @@ class Transcript:
             self.say(message.strip("\n"))
         return replace(outcome, log=log, message=message)
 
-    @contextmanager
-    def _relayed(self) -> Iterator[None]:
-        """Pass output on in whole lines, since a path that is cut in two could not be translated."""
+    def _relayed(self) -> AbstractContextManager[object]:
+        """Pass output on in the user's terms. It comes in whole lines, so no path is cut in two."""
         outer = progress.current()
         if (send := outer.on_log) is None:
-            yield
-            return
-        held = ""
+            return nullcontext()
 
         def relay(text: str) -> None:
-            nonlocal held
-            text = held + text
-            end = text.rfind("\n") + 1 or len(text) * (len(text) > _MAX_HELD)
-            held = text[end:]
-            if end:
-                send(self.translate(text[:end]))
+            send(self.translate(text).removesuffix("\n") + "\n")
 
-        try:
-            with progress.watching(replace(outer, on_log=relay)):
-                yield
-        finally:
-            if held:
-                send(self.translate(held) + "\n")
+        return progress.watching(replace(outer, on_log=relay))

@@ -12,9 +12,17 @@ import threading
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from onnxtool.core import guardian
 from onnxtool.core.errors import OutputError
+
+# What keeps a child out of reach of the terminal's Ctrl-C, and of its closing.
+DETACHED: dict[str, Any]
+if sys.platform == "win32":
+    DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.CREATE_NO_WINDOW}
+else:
+    DETACHED = {"start_new_session": True}
 
 _lock = threading.RLock()
 _guardian: subprocess.Popen[bytes] | None = None
@@ -43,7 +51,8 @@ def _tell(sign: str, item: int | Path) -> None:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 bufsize=0,
-                start_new_session=True,
+                cwd=Path(sys.executable).anchor,  # Windows cannot remove a folder that a process works in
+                **DETACHED,
             )
             if _root:
                 guard(_root)

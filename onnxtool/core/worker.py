@@ -52,7 +52,7 @@ class _Worker:
     def ask(self, request: bytes, timeout: float | None, memory: int | None) -> Outcome:
         start = time.perf_counter()
         assert self.child.process.stdin
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # it has died, which the reply will show
             pickle.dump(request, self.child.process.stdin)
             self.child.process.stdin.flush()
         # The first reply says that the job has been unpacked: start-up does not count against its limit.

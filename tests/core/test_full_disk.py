@@ -1,7 +1,6 @@
 """A full disk is reported as such, never as a fault of the model."""
 
 import errno
-import resource
 
 import pytest
 
@@ -10,6 +9,8 @@ from onnxtool.core.errors import OutputError
 
 
 def test_a_native_writers_vague_error_is_traced_to_the_disk(tmp_path):
+    resource = pytest.importorskip("resource", reason="only POSIX has a limit on the size of files")
+
     def fail():
         with files.staged(tmp_path):
             raise RuntimeError("iostream error")

@@ -1,5 +1,5 @@
+import locale
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -12,6 +12,7 @@ import pytest
 import onnxtool as ot
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import Cancelled
+from tests.platforms import SEGFAULT, segfault
 
 
 def gone(pid, seconds=20):
@@ -39,7 +40,7 @@ def test_the_worker_is_another_process_and_stays_warm():
 def test_native_output_goes_to_the_log_of_its_own_job():
     outcome = call(lambda: (os.write(1, b"out\n"), os.write(2, b"err \xff\n")))
     assert outcome.ok
-    assert outcome.log == "out\nerr \ufffd\n"
+    assert outcome.log == b"out\nerr \xff\n".decode(locale.getencoding(), "replace")
     assert call(lambda: 1).log == ""
 
 
@@ -57,16 +58,16 @@ def test_an_exception_is_an_outcome_but_our_own_errors_are_raised():
 def test_a_crash_keeps_the_last_words_and_the_next_job_gets_a_new_worker():
     def crash():
         print("last words")
-        os.kill(os.getpid(), signal.SIGSEGV)
+        segfault()
 
     outcome = call(crash)
-    assert (outcome.status, outcome.text) == ("crash", "last words\nkilled by SIGSEGV")
+    assert (outcome.status, outcome.text) == ("crash", f"last words\n{SEGFAULT}")
     assert call(lambda: 2).value == 2
 
 
 def test_a_worker_killed_while_idle_is_replaced():
     pid = call(os.getpid).value
-    os.kill(pid, signal.SIGKILL)
+    psutil.Process(pid).kill()
     assert gone(pid)
     assert call(lambda: 3).value == 3
 
@@ -116,6 +117,6 @@ def test_nothing_is_left_when_the_parent_is_killed(tmp_path):
         family = psutil.Process(parent.pid).children(recursive=True)
         assert list((tmp_path / "tmp").iterdir())
         parent.kill()
-    assert len(family) == 3  # the guardian, the worker and its child
+    assert len(family) >= 3  # the guardian, the worker and its child; on Windows, their consoles too
     assert all(gone(member.pid) for member in family)
     assert [*(tmp_path / "tmp").iterdir(), *(tmp_path / "out").iterdir()] == []

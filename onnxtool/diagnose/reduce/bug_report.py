@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 import platform
-import shlex
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -223,7 +222,7 @@ def _commands(backend: Program, graph: Graph) -> list[list[str]]:
         build = Build(graph, lambda: folder / "model.onnx", folder, timeout=TIMEOUT)
         build.aliases[str(folder)] = "@HERE@"
         backend.build(build)
-    commands = [shlex.split(command) for command in build.commands]
+    commands = build.argvs
     for words in commands:
         name = Path(words[0]).name
         if isinstance(backend, Iree) or shutil.which(name) == words[0]:

@@ -1,0 +1,23 @@
+"""Commands as a user would type them."""
+
+import re
+import shlex
+import sys
+from collections.abc import Iterable
+
+
+def join(words: Iterable[str]) -> str:
+    """One line that this system's shell splits into `words`: `sh`, or `cmd` on Windows."""
+    return " ".join(map(_quote_for_cmd if sys.platform == "win32" else shlex.quote, words))
+
+
+def _quote_for_cmd(word: str) -> str:
+    # cmd expands %NAME% even inside quotes, so each percent sign stands outside them, escaped.
+    return "^%".join(map(_quote_part, word.split("%"))) or '""'
+
+
+def _quote_part(text: str) -> str:
+    if re.fullmatch(r"[\w+=:./\\~-]*", text) and not text.endswith("\\"):
+        return text
+    # Backslashes are special only before a quote. A doubled quote keeps cmd inside the quotes; \" does not.
+    return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""') + '"'
