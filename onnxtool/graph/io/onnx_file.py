@@ -19,10 +19,18 @@ from onnxtool.graph.io.weights import Weights, set_aside
 from onnxtool.graph.onnx_graph import OnnxGraph
 
 _EXPORT = "Export the model to ONNX first"
+# Sizes or a name, then an element type as a number in field 2, where a model has its producer's name.
+_TENSOR = (
+    rb"(?s)((\x08[\x80-\xff]{0,9}[\0-\x7f])*|\x0a[\0-\x7f][^\x12]{0,127}?)"
+    rb"\x10[\x01-\x28]([\x1a\"*2:BJRZbj]|\Z)"
+)
+_DATA = "such as a test's input or output, not a model. Give the .onnx file that it belongs to"
 # What people open by mistake, by its first bytes.
 _IMPOSTORS = [
     (rb"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull` to fetch it"),
     (rb"(?is).{0,300}<(!doctype html|html)", "an HTML page, not a model. Download the raw file instead"),
+    (_TENSOR, f"a tensor file, {_DATA}"),
+    (rb"(?s)\x93NUMPY|PK\x03\x04.{26}[ -~]{1,200}\.npy", f"a NumPy tensor file, {_DATA}"),
     (rb"PK\x03\x04", f"a zip archive, perhaps a PyTorch or Keras checkpoint. Unpack it. {_EXPORT}"),
     (rb"\x1f\x8b", "a gzip archive. Unpack it first"),
     (rb"(?s).{257}ustar", "a tar archive. Unpack it first"),
@@ -51,6 +59,8 @@ def from_source(source: Source) -> Graph:
         raise ModelError(f"{source.name} is empty (0 bytes). Download or export it again.")
     name = source.title
     start = source.read(0, 1024).removeprefix(_BOM)
+    if re.match(_TENSOR, start):  # its integers could parse as a graph
+        raise ModelError(f"{source.name} is {_impostor(start)}.")
     for pattern, form in _TEXT_FORMS:
         if re.match(pattern, start) and not _impostor(start):
             return _from_text(source, name, form)

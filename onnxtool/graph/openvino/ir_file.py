@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import math
+import os
 import re
 import shutil
 from functools import cached_property
@@ -76,11 +79,33 @@ def lay_out(folder: Path, xml: bytes, weights: Path | None) -> Path:
     path = folder / "model.xml"
     path.write_bytes(xml)
     if weights:
-        try:
-            path.with_suffix(".bin").symlink_to(weights)
-        except OSError:  # Windows grants links only to some users
-            shutil.copyfile(weights, path.with_suffix(".bin"))
+        _link(path.with_suffix(".bin"), weights)
     return path
+
+
+def _link(path: Path, weights: Path) -> None:
+    """Windows grants symbolic links only to some users, and a hard link cannot leave its drive."""
+    with contextlib.suppress(OSError):
+        path.symlink_to(weights)
+    # Windows could not remove a hard link to a file that is read-only.
+    if not path.exists() and os.access(weights, os.W_OK):
+        with contextlib.suppress(OSError):
+            path.hardlink_to(weights.resolve())
+    if not path.exists():
+        facts = weights.stat()
+        copy = _TemporaryCopy(weights, facts.st_size, facts.st_mtime_ns)
+        try:
+            path.hardlink_to(copy.path)
+        except OSError:  # FAT has no links at all
+            shutil.copyfile(weights, path)
+
+
+@functools.lru_cache(maxsize=2)
+class _TemporaryCopy:
+    """One copy serves all the trials of a search, for as long as the file's `stamp` stays the same."""
+
+    def __init__(self, weights: Path, *stamp: int) -> None:
+        self.path = shutil.copyfile(weights, cleanup.new_folder(self) / "weights.bin")
 
 
 class IrWeights(Weights):

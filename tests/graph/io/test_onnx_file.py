@@ -3,6 +3,7 @@ import json
 import pickle
 import re
 
+import numpy as np
 import onnx
 import pytest
 
@@ -93,3 +94,27 @@ def test_wrong_paths_and_things(tmp_path):
 def test_a_name_that_is_not_utf8_is_spelt_out():
     data = parse("g (float[1] x) => (float[1] y) { [caf_] y = Relu(x) }").SerializeToString()
     assert ot.load(data.replace(b"caf_", b"caf\xe9")).nodes.name.tolist() == ["caf\\xe9"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        onnx.numpy_helper.from_array(np.ones((1, 3, 224, 224), np.float32), "input"),
+        onnx.numpy_helper.from_array(np.float32(1)),
+        onnx.numpy_helper.from_array(np.array(["a", "b"], object)),
+        onnx.helper.make_tensor("ids", onnx.TensorProto.INT64, [2], [10, 0]),  # reads as a graph of one node
+        onnx.numpy_helper.from_list([np.ones(2)], "sequence"),
+    ],
+    ids=["image", "scalar", "strings", "integers", "sequence"],
+)
+def test_a_tensor_file_is_called_that(message, tmp_path):
+    (tmp_path / "input_0.pb").write_bytes(message.SerializeToString())
+    with pytest.raises(ot.ModelError, match=r"input_0\.pb is a tensor file"):
+        ot.load(tmp_path / "input_0.pb")
+
+
+@pytest.mark.parametrize(("name", "save"), [("x.npy", np.save), ("x.npz", np.savez)])
+def test_so_is_one_of_numpy(name, save, tmp_path):
+    save(tmp_path / name, np.ones(3))
+    with pytest.raises(ot.ModelError, match="is a NumPy tensor file"):
+        ot.load(tmp_path / name)

@@ -1,5 +1,7 @@
 import gc
 import pickle
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import openvino as ov
@@ -8,6 +10,7 @@ from openvino import opset13 as ops
 
 import onnxtool as ot
 from onnxtool.graph.io import wire
+from onnxtool.graph.openvino.ir_file import lay_out
 from tests import ir
 from tests.support import parse
 
@@ -201,3 +204,27 @@ def test_no_damaged_line_gives_a_traceback(tmp_path):
                 path.write_text("\n".join([*lines[:number], damaged, *lines[number + 1 :]]))
                 model = ot.load(path)
                 assert model.text() and len(model.problems) < 5
+
+
+@pytest.mark.parametrize("other_drive", [False, True])
+def test_without_symbolic_links_trials_share_their_weights(other_drive, monkeypatch, tmp_path):
+    weights = tmp_path / "net.bin"
+    hard_link = Path.hardlink_to
+
+    def refuse(*_):
+        raise OSError("not here")
+
+    def link_on_one_drive(link, target):
+        (refuse if other_drive and target.name == weights.name else hard_link)(link, target)
+
+    def trial():
+        return lay_out(Path(tempfile.mkdtemp(dir=tmp_path)), b"<net/>", weights).with_suffix(".bin")
+
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    monkeypatch.setattr(Path, "hardlink_to", link_on_one_drive)
+    for content in (b"weights", b"newer weights"):
+        weights.write_bytes(content)
+        first, second = trial(), trial()
+        assert first.samefile(second)
+        assert first.samefile(weights) != other_drive
+        assert first.read_bytes() == content
