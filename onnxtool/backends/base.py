@@ -52,6 +52,10 @@ class Backend:
         """A few words for `onnxtool backends`, such as the devices that were found."""
         return ""
 
+    def why_unlisted(self) -> str:
+        """Why a list of all backends does not try this one, if that would contact a service."""
+        return ""
+
     def identity(self) -> str:
         """All that decides a verdict, as the key under which verdicts may be stored."""
         return f"{self.name} {self.version()} {shlex.join(self.flags)}".strip()

@@ -6,7 +6,7 @@ import importlib.metadata
 import inspect
 import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.backends.base import Backend
@@ -89,14 +89,24 @@ def _make(name: str, make: Callable[..., Any], device: str) -> Any:
     return make(device) if device else make()
 
 
-def table() -> pd.DataFrame:
-    """A row per backend: whether it can be used here, its version, and a note, such as how to get it."""
+def table(asked: Sequence[str] = ()) -> pd.DataFrame:
+    """A row per backend: whether it can be used here, its version, and a note, such as how to get it.
+
+    Whether it can be used is None for one that only a service could vouch for, unless it is `asked` about.
+    """
     import pandas as pd
 
-    rows = []
-    for name in names():
+    for name in asked:
+        if name.partition(":")[0].lower() not in names():
+            raise BackendError(f"There is no backend {name!r}.{did_you_mean(name, names())}")
+    rows: list[tuple[str, bool | None, str, str]] = []
+    for name in asked or names():
         try:
-            backend = resolve(name)
+            backend = _from_text(name)
+            if not asked and isinstance(backend, Backend) and (why := backend.why_unlisted()):
+                rows.append((name, None, "", f"{why} Run `onnxtool backends {name}` to find out."))
+                continue
+            backend = resolve(backend)
             rows.append((name, True, backend.version(), backend.about()))
         except OnnxToolError as error:
             rows.append((name, False, "", str(error)))

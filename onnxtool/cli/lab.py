@@ -6,7 +6,6 @@ A tutorial that is already there is never overwritten. Delete it to get a fresh 
 import argparse
 import importlib.resources
 import os
-import sys
 from pathlib import Path
 from urllib.parse import quote
 
@@ -29,8 +28,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     # From the working folder, the file browser reaches the user's models too.
     root = Path.cwd() if folder.is_relative_to(Path.cwd()) and ".." not in folder.parts else folder
-    command = [
-        *(sys.executable, "-P", "-m", "jupyterlab"),
+    options = [
         "--ip=127.0.0.1",
         f"--ServerApp.root_dir={root}",
         f"--LabApp.default_url=/lab/tree/{quote(first.relative_to(root).as_posix())}",
@@ -40,8 +38,16 @@ def run(args: argparse.Namespace) -> int:
         "--LabApp.extension_manager=readonly",
         "--allow-root",
     ]
-    command += [f"--port={args.port}"] * (args.port is not None) + ["--no-browser"] * args.no_browser
-    return os.execve(sys.executable, command, os.environ | QUIET_ENVIRONMENT)
+    if args.port is not None:
+        options.append(f"--port={args.port}")
+    if args.no_browser:
+        options.append("--no-browser")
+    os.environ.update(QUIET_ENVIRONMENT)  # for the kernels
+
+    from jupyterlab.labapp import LabApp
+
+    LabApp.launch_instance(options)
+    return 0
 
 
 def _copy_tutorials(folder: Path) -> Path:

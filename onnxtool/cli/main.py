@@ -1,9 +1,9 @@
 """Parses the command line and turns errors into messages and exit statuses."""
 
 import argparse
+import contextlib
 import importlib
 import importlib.metadata
-import os
 import pkgutil
 import signal
 import sys
@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Sequence
 
 from onnxtool import cli
+from onnxtool.core import streams
 from onnxtool.core.display import printable
 from onnxtool.core.errors import OnnxToolError
 
@@ -26,11 +27,31 @@ class _Paragraphs(argparse.HelpFormatter):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with streams.tolerant():
+        try:
+            try:
+                return _run(list(sys.argv[1:] if argv is None else argv))
+            finally:
+                sys.stdout.flush()  # while a full disk can still change the status
+        except OnnxToolError as error:
+            said = "onnxtool: " + "\n".join(map(printable, str(error).split("\n")))
+        except KeyboardInterrupt:
+            said = "onnxtool: interrupted"
+        except Exception:  # left to Python, the status would be 1, which says that the model has problems
+            said = traceback.format_exc().rstrip()
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+        with contextlib.suppress(OnnxToolError):
+            print(said, file=sys.stderr)
+    return 2
+
+
+def _run(words: list[str]) -> int:
     """Each other module here is a command: its docstring is the help, with `arguments` and `run`.
 
     A module that sets `RAW = True` has no `arguments`, and its `run` takes the words as they were typed.
     """
-    words = list(sys.argv[1:] if argv is None else argv)
     modules = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(cli.__path__)}
     names = [name for name in modules if name not in _NOT_COMMANDS]
     if words and words[0] in names:
@@ -56,22 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not words:
         parser.print_help(sys.stderr)
         return 2
-
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        if getattr(commands.get(words[0]), "RAW", False):
-            return commands[words[0]].run(words[1:])
-        args = parser.parse_args(words)
-        return commands[args.command].run(args)
-    except OnnxToolError as error:
-        print("onnxtool:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
-    except KeyboardInterrupt:
-        print("onnxtool: interrupted", file=sys.stderr)
-    except BrokenPipeError:  # as in `onnxtool show model.onnx | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
-    except Exception:  # left to Python, the status would be 1, which says that the model has problems
-        traceback.print_exc()
-    finally:
-        signal.signal(signal.SIGTERM, previous)
-    return 2
+    if getattr(commands.get(words[0]), "RAW", False):
+        return commands[words[0]].run(words[1:])
+    args = parser.parse_args(words)
+    return commands[args.command].run(args)

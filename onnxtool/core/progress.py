@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TextIO
 
 from onnxtool.core.display import printable
 from onnxtool.core.errors import Cancelled
@@ -76,10 +76,10 @@ def unlogged() -> Iterator[None]:
 @contextmanager
 def shown() -> Iterator[None]:
     """Show a progress line once the work has run for a moment, unless something already watches it."""
-    if _current.get():
+    if _current.get() or not (screen := _screen()):
         yield
         return
-    line = _Line()
+    line = _Line(screen)
     try:
         with watching(Watcher(on_progress=line.set, on_wait=line.draw)):
             yield
@@ -87,8 +87,17 @@ def shown() -> Iterator[None]:
         line.close()
 
 
+def _screen() -> TextIO | None:
+    """The stream that a person is watching, if there is one. A file or a pipe would keep every redraw."""
+    kernel = sys.modules.get("ipykernel.iostream")
+    if kernel and isinstance(sys.stdout, kernel.OutStream):
+        return sys.stdout  # a notebook paints stderr red
+    return sys.stderr if sys.stderr and sys.stderr.isatty() else None
+
+
 class _Line:
-    def __init__(self) -> None:
+    def __init__(self, screen: TextIO) -> None:
+        self._screen = screen
         self._due = time.monotonic() + BAR_DELAY
         self._text = ""
         self._bar: Any = None
@@ -103,10 +112,9 @@ class _Line:
         if self._bar is None:
             from tqdm import tqdm
 
-            file = sys.stdout if "ipykernel" in sys.modules else sys.stderr  # a notebook paints stderr red
-            self._bar = tqdm(file=file, leave=False, bar_format="{desc} [{elapsed}]")
+            self._bar = tqdm(file=self._screen, leave=False, bar_format="{desc} [{elapsed}]")
         self._bar.set_description_str(self._text)
-        self._due = time.monotonic() + (0.25 if sys.stderr.isatty() else 1.0)
+        self._due = time.monotonic() + (0.25 if self._screen.isatty() else 1.0)
 
     def close(self) -> None:
         if self._bar is not None:

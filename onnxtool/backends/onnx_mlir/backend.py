@@ -102,6 +102,11 @@ class OnnxMlir(Program):
             return "" if self._compiler else str(self._found)
         return "To measure instead, pull the image: `onnxtool onnx-mlir --pull --version`."
 
+    def why_unlisted(self) -> str:
+        if self._compiler or launchers.is_local() or not (engines := launchers.engines()):
+            return ""
+        return f"It is not installed, and {' or '.join(engines)} was not asked whether it can run it."
+
     def about(self) -> str:
         return self._ready.about() if self._ready else f"`check` predicts from a table. {self._lack()}"
 

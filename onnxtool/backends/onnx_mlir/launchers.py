@@ -9,7 +9,6 @@ import os
 import re
 import secrets
 import shutil
-import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -164,7 +163,7 @@ class Container(Launcher):
                 f"{self._engine} could not start {self.image}: {' '.join(outcome.log.split())[-500:]} "
                 f"Check that `{self._engine} run {self.image}` works."
             )
-        if code - 128 in set(signal.Signals):
+        if 128 < code < 160:
             return replace(outcome, status="crash", message=describe_exit(128 - code))
         return outcome
 
@@ -198,22 +197,31 @@ def find(compiler: str | None, image: str) -> Launcher:
         return Launcher(_installed(home, "Correct ONNX_MLIR_HOME, or unset it."))
     if program := shutil.which("onnx-mlir"):
         return Launcher(os.path.abspath(program))
-    chosen = os.environ.get(ENGINE_VARIABLE)
-    engines = (
-        [name for name in ENGINES if shutil.which(name)] if not chosen else [chosen] * (chosen != "none")
-    )
     failures = []
-    for engine in engines:
+    for engine in engines():
         try:
             return Container(_client(engine), image)
         except BackendError as error:
             failures.append(f"onnx-mlir is not installed, and no container can run it: {error}")
+    chosen = os.environ.get(ENGINE_VARIABLE)
     lack = f"{ENGINE_VARIABLE} rules out containers" if chosen else "there is no docker or podman client"
     raise Absent(
         failures[0]
         if failures
         else f"onnx-mlir is not installed, and {lack}. Put it on PATH, set ONNX_MLIR_HOME, or use an engine."
     )
+
+
+def is_local() -> bool:
+    """Whether `find` stops short of a container engine."""
+    return bool(os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir"))
+
+
+def engines() -> list[str]:
+    """The container engines to try, in order."""
+    if chosen := os.environ.get(ENGINE_VARIABLE):
+        return [] if chosen == "none" else [chosen]
+    return [name for name in ENGINES if shutil.which(name)]
 
 
 class Absent(BackendError):
