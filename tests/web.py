@@ -1,6 +1,7 @@
 """A web server on this machine, which can misbehave in the ways that real ones do."""
 
 import contextlib
+import functools
 import hashlib
 import re
 import threading
@@ -21,9 +22,17 @@ class Site:
     max_range: int | None = None
     drop_after: int | None = None  # bytes of each body
     busy: int = 0  # answers of 503 still to give
+    limits: list = field(default_factory=list)  # for each next request, the headers of a 429, or None
+    signs: bool = False  # whether a redirect's address holds only for the range that was asked
     token: str | None = None
+    etag: str | None = None  # in place of the content's hash
     sent: int = 0
     seen: list = field(default_factory=list)  # each request's method, path and headers
+
+
+@functools.lru_cache(maxsize=2)
+def _etag(data):
+    return f'"{hashlib.sha256(data).hexdigest()}"'
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -48,6 +57,10 @@ class _Handler(BaseHTTPRequestHandler):
         site.seen.append((self.command, self.path, self.headers))
         path = unquote(urlsplit(self.path).path)
         data = site.files.get(path.replace(COMMIT, "main"), 404)
+        if site.limits and (limit := site.limits.pop(0)) is not None:
+            return self.answer(429, **limit)
+        if unquote(self.path.partition("?range=")[2]) not in ("", self.headers["Range"]):
+            return self.answer(403)
         if site.busy:
             site.busy -= 1
             return self.answer(503)
@@ -56,8 +69,9 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(data, int):
             return self.answer(data)
         if isinstance(data, str):
-            return self.answer(302, Location=data, X_Repo_Commit=COMMIT)
-        headers = {"ETag": f'"{hashlib.sha256(data[:4096]).hexdigest()}"', "X_Repo_Commit": COMMIT}
+            signature = f"?range={self.headers['Range'] or ''}" if site.signs else ""
+            return self.answer(302, Location=data + signature, X_Repo_Commit=COMMIT)
+        headers = {"ETag": site.etag or _etag(data), "X_Repo_Commit": COMMIT}
         status, body = 200, memoryview(data)
         if site.ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")):
             start = int(asked[1])

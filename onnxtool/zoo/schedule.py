@@ -20,6 +20,7 @@ from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError, OnnxToolError, OutputError
 from onnxtool.core.process import POLL_SECONDS
+from onnxtool.graph.io import rate_limit
 from onnxtool.zoo import store
 from onnxtool.zoo.entry import Entry
 from onnxtool.zoo.examine import Answer, Job, Options, examine, examine_packed, mishap
@@ -169,7 +170,7 @@ class Run:
                 self._receive(self._pending.pop(future), future)
                 seconds = 0
         total = min(self._first, len(self._entries) - len(self._skipped))
-        progress.report("Sweeping", len(self._rows), total)
+        progress.report(rate_limit.notice() or "Sweeping", len(self._rows), total)
 
     def _receive(self, task: _Task, future: Future[Answer]) -> None:
         try:

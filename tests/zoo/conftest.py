@@ -17,6 +17,7 @@ class Hub(ThreadingHTTPServer):
         self.files = {}  # by repository, then by path
         self.downloads = []  # each file that was read, and whether by a range
         self.sent = 0
+        self.limited = set()  # the methods, or "list", whose next request meets the rate limit
 
     def commit(self, repository):
         return hashlib.sha1(repr(self.files[repository]).encode()).hexdigest()
@@ -49,6 +50,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, url = self.server, urlsplit(self.path)
+        kind = "list" if url.path.startswith("/api/") else self.command
+        if kind in hub.limited:
+            hub.limited.discard(kind)
+            return self.answer(429, headers={"Retry-After": 1})
         if url.path == "/api/models":
             query = parse_qs(url.query)
             author, page = query["author"][0], int(query.get("page", [0])[0])

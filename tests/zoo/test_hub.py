@@ -3,11 +3,14 @@
 import pytest
 
 import onnxtool as ot
+from onnxtool.core import progress
+from onnxtool.graph.io.hub import endpoint
 from tests.zoo.helpers import chain, column, weighted, write_external
 
 
 @pytest.fixture(autouse=True)
 def repositories(hub, tmp_path):
+    assert endpoint() == hub.url and hub.url.startswith("http://127.0.0.1:")
     write_external(tmp_path / "split.onnx", weighted())
     split = {f"onnx/{name}": (tmp_path / name).read_bytes() for name in ("split.onnx", "split.onnx.data")}
     hub.files |= {
@@ -62,6 +65,14 @@ def test_a_url_in_a_list(hub):
     )
     assert list(result.models.status) == ["ok", "unreadable"]
     assert "secret" not in "".join(result.models.model)
+
+
+@pytest.mark.parametrize("limited", ["list", "HEAD", "GET"])
+def test_the_rate_limit_delays_a_sweep_and_costs_no_model(hub, limited):
+    hub.limited, steps = {limited}, []
+    with progress.watching(progress.Watcher(on_progress=lambda step, *_: steps.append(step))):
+        assert ot.sweep("hf://lab/one", "onnxruntime").ok
+    assert "Waiting 1 s for the server's rate limit" in steps
 
 
 def test_names_that_are_not_there():

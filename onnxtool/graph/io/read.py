@@ -44,13 +44,10 @@ def _from_url(url: str, cache: bool) -> Graph:
         return read(Path(url2pathname(url[7:].removeprefix("localhost"))))
     if scheme not in ("http", "https", "hf"):
         raise ModelError(f"Cannot open {scheme}:// addresses. Give an https:// URL, or download the file.")
-    from onnxtool.graph.io import (
-        http,  # requests is slow to import
-        hub,  # requests is slow to import
-    )
+    from onnxtool.graph.io import http, hub  # requests is slow to import
 
     place = hub.locate(url)
-    source = (hub.HubSource(place, cache=cache) if place else http.RemoteSource(url)).open()
+    source = (hub.HubSource(place, cache=cache) if place else http.UrlSource(url)).open()
     graph = _from_source(source)
     if graph.format == "onnx":
         files = {location(tensor) for tensor in walk.tensors(graph.proto)}

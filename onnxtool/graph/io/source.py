@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import hashlib
+import re
 import uuid
 from dataclasses import dataclass
 from functools import cached_property
@@ -98,6 +99,35 @@ def check_location(location: str) -> None:
                 raise ForbiddenLocation(location)
 
 
+def _homes(model: Path) -> list[Path]:
+    """The folders in which a model's data may lie: its own, and those that its links lead to."""
+    homes = [model.parent.resolve()]
+    while model.is_symlink() and not _hub_repository(homes[-1]):  # a snapshot's links lead to nameless blobs
+        model = homes[-1] / model.readlink()
+        homes.append(model.parent.resolve())
+    return homes
+
+
+def _hub_repository(folder: Path) -> Path | None:
+    """The repository in a hub cache of which `folder` is a snapshot, or a part of one."""
+    above = (parent.parent for parent in folder.parents if parent.name == "snapshots")
+    return next((path for path in above if re.match("(model|dataset|space)s--", path.name)), None)
+
+
+def _is_blob(file: Path, folder: Path) -> bool:
+    """Whether `file` is where a hub cache keeps what the snapshot `folder` links to.
+
+    That is the repository's `blobs`, or the store that all repositories share. Neither is resolved, so a
+    folder that only poses as a cache cannot point them elsewhere.
+    """
+    if (repository := _hub_repository(folder)) is None:
+        return False
+    shared = repository.parent / "blobs" / file.name[:2]
+    return file.parent == repository / "blobs" or (
+        file.parent == shared and bool(re.fullmatch("[0-9a-f]{64}", file.name))
+    )
+
+
 class FileSource(Source):
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -133,11 +163,12 @@ class FileSource(Source):
 
     def sibling(self, location: str) -> Source:
         check_location(location)
-        # A hub cache links the model and its data into one folder of blobs, so that folder counts too.
-        homes = [self.path.parent, self.path.resolve().parent]
+        homes = _homes(self.path)
         for path in (home / location for home in homes):
             if path.is_file():
-                if not any(path.resolve().is_relative_to(home.resolve()) for home in homes):
+                real = path.resolve()
+                inside = any(real.is_relative_to(home) for home in (*homes, self.path.resolve().parent))
+                if not inside and not _is_blob(real, homes[-1]):
                     raise ForbiddenLocation(location)
                 return FileSource(path)
         raise MissingFile(f"The weights file {location} is missing. Put it beside {self.name}.")

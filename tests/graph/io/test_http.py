@@ -1,5 +1,8 @@
+import email.utils
 import gc
+import time
 
+import huggingface_hub
 import numpy as np
 import onnx
 import pytest
@@ -9,13 +12,14 @@ from onnx import numpy_helper
 import onnxtool as ot
 from onnxtool.core import progress
 from onnxtool.core.errors import Cancelled
-from onnxtool.graph.io import http, hub
+from onnxtool.graph.io import http, hub, rate_limit
 from onnxtool.graph.io.read import read
 from tests import ir
 from tests.support import KOKORO, MINILM, parse
 from tests.web import COMMIT, serving
 
 WEIGHTS = np.random.default_rng(0).random((4, 512, 512), np.float32)
+HUB_MODEL = "hf://me/net/onnx/model.onnx"
 HUB_FILE = "/me/net/resolve/main/onnx/model.onnx"
 
 
@@ -34,6 +38,7 @@ DATA = dense().SerializeToString()
 @pytest.fixture(autouse=True)
 def _no_pauses(monkeypatch):
     monkeypatch.setattr(http, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(rate_limit, "PAUSES", (0.01, 0.01))
 
 
 @pytest.fixture
@@ -44,14 +49,12 @@ def site():
 
 @pytest.fixture
 def hub_site(site, tmp_path, monkeypatch):
+    assert site.url.startswith("http://127.0.0.1:")
     site.files[HUB_FILE] = DATA
     monkeypatch.setenv("HF_ENDPOINT", site.url)
     monkeypatch.setenv("HF_TOKEN", "hf_made_up")
-    # The library made both of these when it was imported; either one alone would lead to the real hub.
-    template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, site.url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-    monkeypatch.setattr(constants, "ENDPOINT", site.url)
     assert hf_hub_url("me/net", "model.onnx", endpoint=site.url).startswith(site.url)
+    assert hub.locate(HUB_MODEL).endpoint == site.url
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     return site
@@ -208,11 +211,115 @@ def test_a_file_that_is_replaced(site):
 def test_a_redirect_is_followed_once_and_without_the_token(hub_site):
     with serving({"/first": DATA, "/second": DATA}) as store:
         hub_site.files[HUB_FILE], hub_site.token = f"{store.url}/first", "hf_made_up"
-        model = ot.load("hf://me/net/onnx/model.onnx")
-        assert model.name == "net" and len(hub_site.seen) == 2 < len(store.seen)
+        model = ot.load(HUB_MODEL)
+        assert model.name == "net" and len(hub_site.seen) == 1 < len(store.seen)
         store.files["/first"], hub_site.files[HUB_FILE] = 403, f"{store.url}/second"  # the address expires
         np.testing.assert_array_equal(model.weight("w1"), WEIGHTS[1])
     assert not any("Authorization" in headers for *_, headers in store.seen)
+
+
+def test_a_range_is_one_request_though_addresses_are_signed_for_one_range(hub_site):
+    with serving({"/blob": DATA}) as store:
+        hub_site.files[HUB_FILE], hub_site.signs = f"{store.url}/blob", True
+        model = ot.load(HUB_MODEL)
+        store.seen.clear()
+        for index, weight in enumerate(WEIGHTS):
+            np.testing.assert_array_equal(model.weight(f"w{index}"), weight)
+    assert (len(hub_site.seen), len(store.seen)) == (1, 4)
+
+
+def test_a_plain_url_learns_an_address_for_all_ranges(site):
+    with serving({"/blob": DATA}) as store:
+        site.files["/model.onnx"], site.signs = f"{store.url}/blob", True
+        np.testing.assert_array_equal(ot.load(f"{site.url}/model.onnx").weight("w2"), WEIGHTS[2])
+    assert len(site.seen) == 2 < len(store.seen)
+
+
+@pytest.mark.parametrize("trouble", [{}, {"ranges": False}, {"max_range": 300_000}, {"busy": 1}])
+def test_mirrors_that_misbehave(hub_site, monkeypatch, trouble):
+    monkeypatch.setattr(hub, "PIECE", 1 << 20)
+    vars(hub_site).update(trouble)
+    assert read(HUB_MODEL, cache=False).weights.source.local().read_bytes() == DATA
+    assert hub_site.sent < 1.1 * len(DATA)
+
+
+@pytest.mark.skipif(huggingface_hub.__version__.startswith("0."), reason="it reads .netrc itself")
+def test_the_token_is_not_replaced_by_netrc(hub_site, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password other\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    hub_site.token = "hf_made_up"
+    np.testing.assert_array_equal(ot.load(HUB_MODEL).weight("w0"), WEIGHTS[0])
+
+
+@pytest.fixture(params=["url", "hub"])
+def address(request, hub_site):
+    return HUB_MODEL if request.param == "hub" else f"{hub_site.url}/model.onnx"
+
+
+def test_the_rate_limit_is_waited_out(hub_site, address):
+    hub_site.limits, steps, start = [None, {"Retry_After": 1}, {}], [], time.monotonic()
+    with progress.watching(progress.Watcher(on_progress=lambda step, *_: steps.append(step))):
+        assert len(ot.load(address).nodes) == 4
+    assert time.monotonic() - start >= 1 and not hub_site.limits
+    assert "Waiting 1 s for the server's rate limit" in steps
+
+
+def cancelled_at(word, steps):
+    def follow(step, *_):
+        steps.append(step)
+        if word in step:
+            watcher.cancel()
+
+    watcher = progress.Watcher(on_progress=follow)
+    return progress.watching(watcher)
+
+
+@pytest.mark.parametrize("header", ["RateLimit", "Retry-After", "date"])
+def test_the_wait_is_shown_and_can_be_cancelled(hub_site, address, header):
+    limit = {
+        "RateLimit": {"RateLimit": '"resolvers";r=0;t=294'},
+        "Retry-After": {"Retry_After": 295},
+        "date": {"Retry_After": email.utils.formatdate(time.time() + 299, usegmt=True)},
+    }
+    hub_site.limits, steps = [limit[header]], []
+    with pytest.raises(Cancelled), cancelled_at("Waiting", steps):
+        ot.load(address)
+    assert steps[-1].startswith("Waiting 29") and len(hub_site.seen) == 1 and rate_limit.notice() is None
+
+
+def test_a_wait_inside_the_library_is_shown_and_can_be_cancelled(hub_site):
+    source, steps = read(HUB_MODEL).weights.source, []
+    hub_site.limits = [None, {"RateLimit": '"resolvers";r=0;t=294'}]
+    with pytest.raises(Cancelled), cancelled_at("Waiting 295", steps):
+        source.local()
+    assert not any("127.0.0.1" in step for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("limits", "when"), [([{"Retry_After": 7200}], "in 120 min"), ([{}, {}, {}], "later")]
+)
+def test_a_rate_limit_that_lasts(hub_site, address, limits, when):
+    hub_site.limits = limits.copy()
+    with pytest.raises(ot.ModelError, match=f"rate limit.*Try again {when}"):
+        ot.load(address)
+
+
+def test_the_hub_cache_spares_the_wait(hub_site):
+    read(HUB_MODEL).weights.source.local()
+    hub_site.limits = [{"Retry_After": 7200}]
+    np.testing.assert_array_equal(ot.load(HUB_MODEL).weight("w0"), WEIGHTS[0])
+
+
+def test_stamps_are_equal_only_for_equal_bytes(hub_site, address):
+    def stamp():
+        return read(address).weights.source.stamp
+
+    first = stamp()
+    assert first == stamp()
+    hub_site.files |= dict.fromkeys(hub_site.files, DATA.replace(b"MatMul", b"MatMup"))
+    assert first != stamp()
+    hub_site.etag = 'W/"weak"'
+    assert stamp() != stamp()
 
 
 def test_a_plain_url_gets_no_token(hub_site):
@@ -223,34 +330,34 @@ def test_a_plain_url_gets_no_token(hub_site):
 def test_a_gated_repository(hub_site):
     hub_site.token = "another"
     with pytest.raises(ot.ModelError, match="HF_TOKEN"):
-        ot.load("hf://me/net/onnx/model.onnx")
+        ot.load(HUB_MODEL)
 
 
 def test_the_hub_cache_is_filled_and_used(hub_site, tmp_path, monkeypatch):
     hub_site.files |= split(tmp_path, HUB_FILE.removesuffix("model.onnx"))
     steps = []
     with progress.watching(progress.Watcher(on_progress=lambda *step: steps.append(step))):
-        assert ot.check("hf://me/net/onnx/model.onnx", "onnxruntime").ok
+        assert ot.check(HUB_MODEL, "onnxruntime").ok
     assert ("Downloading w #1.data (MB)", 5, 5) in steps
     assert (tmp_path / "cache/models--me--net/snapshots" / COMMIT / "onnx/w #1.data").exists()
     hub_site.sent = 0
-    assert ot.check("hf://me/net/onnx/model.onnx", "onnxruntime").ok
+    assert ot.check(HUB_MODEL, "onnxruntime").ok
     hub_site.seen.clear()
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    np.testing.assert_array_equal(ot.load("hf://me/net/onnx/model.onnx").weight("w0"), WEIGHTS[0])
+    np.testing.assert_array_equal(ot.load(HUB_MODEL).weight("w0"), WEIGHTS[0])
     with pytest.raises(ot.ModelError, match="HF_HUB_OFFLINE"):
         ot.load("hf://me/net/other.onnx")
     assert (hub_site.sent, hub_site.seen) == (0, [])
 
 
 def test_the_hub_cache_serves_when_the_hub_fails(hub_site):
-    read("hf://me/net/onnx/model.onnx").weights.source.local()
+    read(HUB_MODEL).weights.source.local()
     hub_site.busy = 1000
-    np.testing.assert_array_equal(ot.load("hf://me/net/onnx/model.onnx").weight("w0"), WEIGHTS[0])
+    np.testing.assert_array_equal(ot.load(HUB_MODEL).weight("w0"), WEIGHTS[0])
 
 
 def test_the_hub_cache_can_be_left_alone(hub_site, tmp_path):
-    assert read("hf://me/net/onnx/model.onnx", cache=False).weights.source.local().read_bytes() == DATA
+    assert read(HUB_MODEL, cache=False).weights.source.local().read_bytes() == DATA
     assert not (tmp_path / "cache").exists()
 
 

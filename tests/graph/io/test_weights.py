@@ -1,3 +1,5 @@
+import hashlib
+
 import numpy as np
 import onnx
 import pytest
@@ -5,6 +7,7 @@ from onnx import helper, numpy_helper
 
 import onnxtool as ot
 from onnxtool.graph.io import write
+from tests import ir
 from tests.support import parse
 
 WEIGHT = np.arange(2048, dtype=np.float32).reshape(32, 64)
@@ -36,6 +39,62 @@ def test_a_hub_cache_links_the_model_and_its_data_into_a_folder_of_blobs(tmp_pat
     assert (model.name, len(model.problems)) == ("tiny", 0)
     np.testing.assert_array_equal(model.weight("w"), WEIGHT)
     assert ot.check(model, ["onnxruntime", "openvino"]).ok
+
+
+def cached(cache, files, shared):
+    """Move `files` into a hub cache, those with a suffix in `shared` into the store of all repositories."""
+    repository = cache / "models--owner--tiny"
+    snapshot = repository / "snapshots" / "abc" / "onnx"
+    snapshot.mkdir(parents=True)
+    (repository / "blobs").mkdir()
+    for file in list(files):
+        digest = hashlib.sha256(file.read_bytes()).hexdigest()
+        blob = repository / "blobs" / digest
+        (snapshot / file.name).symlink_to(f"../../../blobs/{digest}")
+        if file.suffix in shared:
+            blob.symlink_to(f"../../blobs/{digest[:2]}/{digest}")
+            blob = cache / "blobs" / digest[:2] / digest
+            blob.parent.mkdir(parents=True, exist_ok=True)
+        file.rename(blob)
+    return snapshot
+
+
+@pytest.mark.parametrize("shared", [[".data"], [".onnx"], [".onnx", ".data"]])
+def test_a_hub_cache_shares_blobs_among_repositories(tmp_path, shared):
+    snapshot = cached(tmp_path / "cache", external(tmp_path / "made").parent.iterdir(), shared)
+    (tmp_path / "mine.onnx").symlink_to(snapshot / "model.onnx")
+    for path in (snapshot / "model.onnx", tmp_path / "mine.onnx"):
+        np.testing.assert_array_equal(ot.load(path).weight("w"), WEIGHT)
+        assert ot.check(path, ["onnxruntime", "openvino"]).ok
+
+
+def test_ir_in_the_shared_blobs_of_a_hub_cache(tmp_path):
+    (tmp_path / "made").mkdir()
+    made = ir.saved(ir.convnet(), tmp_path / "made", name="net")
+    model = ot.load(cached(tmp_path / "cache", made.parent.iterdir(), [".bin"]) / "net.xml")
+    np.testing.assert_array_equal(model.weight("w"), ir.WEIGHT)
+    assert ot.check(model, "openvino").ok
+
+
+@pytest.mark.parametrize("trick", ["elsewhere", "other file", "linked store", "linked blobs"])
+def test_the_shared_blobs_open_no_other_door(tmp_path, trick):
+    cache = tmp_path / "cache"
+    shared = [] if trick == "linked blobs" else [".data"]
+    snapshot = cached(cache, external(tmp_path / "made").parent.iterdir(), shared)
+    path, blob = snapshot / "model.onnx", (snapshot / "model.data").resolve()
+    if trick == "elsewhere":
+        path = external(tmp_path / "download")
+        (path.parent / "model.data").unlink()
+        (path.parent / "model.data").symlink_to(blob)
+    elif trick == "other file":
+        blob.symlink_to(blob.rename(cache / "token"))
+    else:
+        model = path.read_bytes()
+        path.unlink()
+        path.write_bytes(model)
+        folder = cache / "blobs" if shared else blob.parent
+        folder.symlink_to(folder.rename(tmp_path / "private"))
+    assert "outside the model's folder" in ot.load(path).problems.message.item()
 
 
 @pytest.mark.parametrize(
