@@ -24,13 +24,16 @@ _NOISE = re.compile(
     r"|-- .* with a message:|-- Conversion is failed|To facilitate the conversion"
     r"|While validating (ONNX )?node"
 )
-_NO_RULE = re.compile(r"No conversion rule found for operations: (.*)")
+_NO_RULE = re.compile(
+    r"(?:No conversion rule found for|does not support the following ONNX) operations: (.*)"
+)
 
 
 class OpenVino(Backend):
     formats = ("onnx", "openvino")
     causes = (
-        (r"No conversion rule found|Unsupported operation of type", "op"),
+        (_NO_RULE.pattern, "op"),
+        (r"Unsupported operation of type", "op"),
         (r"(?i)unsupported (element |data )?type|precision|element type", "dtype"),
         (r"(?i)\brank\b|\b\d-?D\b|shape|dimension", "shape"),
         (r"(?i)\bconstant\b", "constant"),

@@ -19,6 +19,7 @@ from tests.support import KOKORO, MINILM, parse
 from tests.web import COMMIT, serving
 
 WEIGHTS = np.random.default_rng(0).random((4, 512, 512), np.float32)
+OLD_HUB = huggingface_hub.__version__.startswith("0.")
 HUB_MODEL = "hf://me/net/onnx/model.onnx"
 HUB_FILE = "/me/net/resolve/main/onnx/model.onnx"
 
@@ -243,7 +244,7 @@ def test_mirrors_that_misbehave(hub_site, monkeypatch, trouble):
     assert hub_site.sent < 1.1 * len(DATA)
 
 
-@pytest.mark.skipif(huggingface_hub.__version__.startswith("0."), reason="it reads .netrc itself")
+@pytest.mark.skipif(OLD_HUB, reason="it reads .netrc itself")
 def test_the_token_is_not_replaced_by_netrc(hub_site, tmp_path, monkeypatch):
     (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password other\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
@@ -338,7 +339,7 @@ def test_the_hub_cache_is_filled_and_used(hub_site, tmp_path, monkeypatch):
     steps = []
     with progress.watching(progress.Watcher(on_progress=lambda *step: steps.append(step))):
         assert ot.check(HUB_MODEL, "onnxruntime").ok
-    assert ("Downloading w #1.data (MB)", 5, 5) in steps
+    assert ("Downloading w #1.data (MB)", 5, 5) in steps or OLD_HUB  # which draws its own bar
     assert (tmp_path / "cache/models--me--net/snapshots" / COMMIT / "onnx/w #1.data").exists()
     hub_site.sent = 0
     assert ot.check(HUB_MODEL, "onnxruntime").ok
