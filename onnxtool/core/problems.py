@@ -20,6 +20,7 @@ Cause = Literal[
     "shape",
     "constant",
     "optional",
+    "remark",
     "function",
     "combination",
     "crash",

@@ -22,7 +22,7 @@ TOTALS = (
     "unreadable",
 )
 # These causes say that the backend has the op in some other form.
-_SOME_FORMS = {"opset", "dtype", "attribute", "shape", "constant", "optional"}
+_SOME_FORMS = {"opset", "dtype", "attribute", "shape", "constant", "optional", "remark"}
 _MAX_CANDIDATES = 200
 
 

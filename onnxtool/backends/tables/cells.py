@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import html
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from onnx import defs
 
@@ -16,12 +17,21 @@ Key = tuple[str, str]  # a domain and an op
 Range = tuple[int, int | None]
 
 NAME = r"[A-Za-z_]\w*(?:(?:\.|::?)[A-Za-z_]\w*)*"
-DENIAL = r"(?:un|not (?:yet |currently )?)(?:supported|implemented|available)|planned|todo|(?:cpu )?fallback"
-_YES = re.compile(
-    r"y(es)?|true|1|x|ok|(fully )?supported|full|partial(ly)?|limited|implemented|available|done|experimental"
-    r"|ja|oui|s[ií]|是|支持|[✓✔✅☑●√⚠🟢🟡💚].*|:(white_|heavy_)check_mark:|:warning:"
+# These words only tell a plain no from a remark. One that is missing here still passes nothing.
+DENIAL = (
+    r"(?:(?:un|not (?:yet |currently )?)(?:supported|implemented|available)|no support|not yet|planned|todo"
+    r"|(?:coming )?soon|upcoming|roadmap|future|will be \w+|in (?:progress|development)|removed|missing"
+    r"|(?:cpu )?fallback|(?:runs? on|falls? back to) (?:the )?(?:cpu|host)|cpu only|不支持)"
 )
-_NO = re.compile(rf"no?|false|0|none|n/?a|{DENIAL}|not yet|nein|non|否|不支持|-|[✗✘✕✖❌×🔴🚧⛔🚫💔].*|:x:")
+FOOTNOTE = r"<sup>(.{1,9}?)</sup>|\[\^?(\d{1,2}|[a-z])\](?![(\[])|([¹²³⁴-⁹†‡])"
+_YES = (
+    r"y(?:es)?|true|1|ok|(?:fully )?supported|full|implemented|available|done|ja|oui|s[ií]|是|支持"
+    r"|[✓✔✅☑●√🟢💚]|:(?:white_|heavy_)check_mark:"
+)
+_NO = rf"{DENIAL}|n/?a|no?|false|0|none|nein|non|否|-|[✗✘✕✖❌×🔴🚧⛔🚫💔]|:x:"
+_PARTLY = r"partial|limited|experimental|[⚠🟡]|:warning:"
+_ANSWER = re.compile(rf"(?i)(?:(?P<yes>{_YES})|(?P<no>{_NO}))(?:\.0)?(?![\w+-]|[.,] ?\d)|(?={_PARTLY})")
+_MAX_CELL = 5000
 _ANY = ("", "*", "all", "any", "-")
 _MONTH = r"jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]"
 _OPEN = r"\*|latest|newest|current|max|∞|inf"
@@ -31,22 +41,15 @@ _PREFIXES = {"f": "float", "fp": "float", "bf": "bfloat", "i": "int", "s": "int"
 _FAMILIES = {"int": "int", "integer": "int", "uint": "uint", "float8": "float8", "float4": "float4"}
 
 
-@dataclass(frozen=True)
-class Support:
-    """A row of a list. Without `opsets` or `types`, it holds for all."""
-
-    opsets: tuple[Range, ...] = ()
-    types: frozenset[str] = frozenset()
-    remark: str = ""
-
-
 def plain(cell: str) -> str:
-    """A cell without Markdown, HTML, footnote marks and odd spaces."""
-    cell = re.sub(r"\[([^][]+)\]\[[^][]*\]", r"\1", cell)
-    cell = re.sub(r"<sup>.*?</sup>|\[\^?\w{1,2}\](?!\()|[\u200b\ufeff\ufe0f¹²³†‡]", "", cell)
-    cell = re.sub(r"\[([^][]*)\]\([^()]*\)", r"\1", re.sub(r"<br ?/?>", ", ", cell))
-    cell = re.sub(r"</?[a-z][^<>]*>|`|\\(?=[_*|])", "", cell)
-    cell = re.sub(r"(?<![\w*])(\*{1,2}|__)(?=\w)(.*?\S)\1", r"\2", cell)
+    """A cell without Markdown, HTML and odd spaces. A footnote's mark becomes `(footnote 1)`."""
+    cell = cell if len(cell) < _MAX_CELL else cell[:_MAX_CELL] + " (cut short)"
+    cell = re.sub(r"\[([^][]+)\](?:\[[^][]*\]|\([^()]*\))", r"\1", cell)
+    cell = re.sub(FOOTNOTE, lambda mark: f" (footnote {mark[mark.lastindex or 0]})", cell)
+    cell = re.sub(r"<br ?/?>|(?<=\S) *\n(?=.)", "; ", cell)
+    cell = re.sub(r"</?(?:a|b|i|p|em|strong|code|span|div)\b[^<>]*>|[`\u200b\ufeff\ufe0f]", "", cell)
+    cell = re.sub(r"(?<![\w*])(\*{1,2}|__)(?=\w)(.{0,200}?\S)\1", r"\2", re.sub(r"\\(?=\W|_)", "", cell))
+    cell = re.sub(r"(?<=[\w✓✔✅])(\*+)(?= *(?:[,;]|$))", r" (footnote \1)", html.unescape(cell))
     return " ".join(re.sub("[‐-―−]", "-", cell).split()).strip("'\"“”‘’ ")  # noqa: RUF001
 
 
@@ -66,7 +69,6 @@ def standard_ops() -> dict[str, Key]:
 
 def op_of(cell: str, domain: str = "") -> Key | None:
     """The op that a cell names, spelt as the standard does if it is in it. None if this is no name."""
-    cell = cell.rstrip("* ")
     if fold(cell) not in standard_ops() and not re.fullmatch(NAME, cell):
         return None
     prefix, _, name = re.sub(":+", ".", cell).rpartition(".")
@@ -85,22 +87,26 @@ def names_op(cell: str) -> bool:
 
 
 def is_surely_op(cell: str) -> bool:
-    """Whether a cell names a standard op that could not be a word of a heading."""
-    return cell.lower() not in ("min", "max", "range", "not") and names_op(cell)
+    """Whether a cell begins with a standard op that could not be a word of a heading."""
+    first = re.split(r"[ ,(/]", cell)[0]
+    return first.lower() not in ("min", "max", "range", "not", "shape", "constant") and names_op(first)
 
 
 def is_denial(cell: str) -> bool:
     """Whether a remark says that its op is not supported at all, unlike `no dilation`."""
-    return bool(re.fullmatch(rf"(?:currently )?(?:{DENIAL})(?: yet)?", words(cell)))
+    return bool(re.fullmatch(rf"(?:currently )?{DENIAL}(?: yet| (?:on|by) th\w+ \w+)?", words(cell)))
 
 
-def answer_of(cell: str) -> bool | None:
-    """Whether a cell says yes or no; None if it says neither. A remark may follow the answer."""
-    word = re.split(r"\s*[(,;]|:(?= )| - |(?<=\w)\*", cell.lower())[0].strip()
-    for text in (word, word.partition(" ")[0], " ".join(word.split()[:2])):
-        if _NO.fullmatch(text) or _YES.fullmatch(text):
-            return not _NO.fullmatch(text)
-    return None
+def is_cautious(cell: str) -> bool:
+    """Whether a description or a comment may hold a limit, and so must count as a remark."""
+    limiting = r"only|must|should|no|not|unless|except|limited|requires?|up to|static|cpu|host|deprecated"
+    return bool(re.search(rf"(?i)\b(?:{limiting}|{DENIAL})\b|{_PARTLY}|[<>≤≥]", cell)) and not names_op(cell)
+
+
+def answer_of(cell: str) -> tuple[bool | None, str]:
+    """Whether a cell begins with yes, no or neither, and the rest of it. `Partial` is a yes and its rest."""
+    match = _ANSWER.match(cell)
+    return (not match["no"], cell[match.end() :].strip(" ,;:.-")) if match else (None, cell)
 
 
 def opsets_of(cell: str) -> tuple[Range, ...]:
@@ -109,7 +115,7 @@ def opsets_of(cell: str) -> tuple[Range, ...]:
     if re.search(rf"\b({_MONTH})[a-z]*\b|\d+([-/.])\d+\2\d+", text):
         raise ValueError("a spreadsheet has turned it into a date; format the column as text and retype it")
     text = re.sub(r"op ?sets?|versions?|\bv(?=\d)|(?<=\d)[.,]0+\b", " ", text).strip(" :()")
-    if text in _ANY:
+    if text in _ANY or re.fullmatch(_OPEN, text):
         return ()
     text = re.sub(r"\[(\d+), *(\d+)\]", r"\1-\2", text)
     text = re.sub(r"(>=|≥) *(\d+)[ ,]*(?:and )?(?:<=|≤)", r"\2-", text)
@@ -133,21 +139,23 @@ def opsets_of(cell: str) -> tuple[Range, ...]:
 
 def types_of(cell: str) -> frozenset[str]:
     """`fp32, INT8`, `tensor(float)` and the like. Raises ValueError for a word that is no type."""
-    given, *excepted = re.split(r"\b(?:except|excluding|but not|not?)\b", cell.lower(), maxsplit=1)
-    given = re.sub(r"(?<!\w)\((?![^()]*\d)[^()]*\)", " ", given) if re.match(r"\w", given) else given
+    main = re.search(r"\bT = [^=]*?(?=\w+ =|$)", cell)  # of `T = float; Tind = int64`, the data's
+    given, *excepted = re.split(r"\b(?:except|excluding|but not|not?)\b", (main[0] if main else cell).lower())
     found = _types(given)
     if not excepted:
         return found
-    gone = _types(excepted[0])
+    gone = _types(" ".join(excepted))
     return (found or frozenset(DTYPES)) - gone if gone else found
 
 
 def _types(text: str) -> frozenset[str]:
-    text = re.sub(r"\b\w+ *[=:]|\b(tensor|seq|optional|and|or|only|types?)\b|\bq(?=u?int)", " ", text)
+    text = re.sub(
+        r"\b\w+ = |\b((?:sparse_)?tensor|seq|map|optional|and|or|only|types?)\b|\bq(?=u?int)", " ", text
+    )
     text = re.sub(r"\b(b?float|u?int|fp)[ _-](?=\d)", r"\1", text)
     text = re.sub(r"([a-z]+)\d+(?:/\d+)+", lambda run: re.sub(r"/", f" {run[1]}", run[0]), text)  # int8/16
     found: set[str] = set()
-    for word in [] if text.strip(" (,") in _ANY else re.findall(r"\w+", text):
+    for word in [] if text.strip(" (,") in _ANY else re.findall(r"[^\s,;/|()&+.]+", text):
         short = re.fullmatch(r"([a-z]+)(\d+)", word)
         name = _PREFIXES.get(short[1], short[1]) + short[2] if short else _ALIASES.get(word, word)
         if name in _FAMILIES:
@@ -157,3 +165,10 @@ def _types(text: str) -> frozenset[str]:
         else:
             raise ValueError(f"{word!r} is no type.{did_you_mean(word, DTYPES)}".rstrip("."))
     return frozenset(found)
+
+
+def parses(read: Callable[[str], object], cell: str) -> bool:
+    try:
+        return bool(read(cell))
+    except ValueError:
+        return False

@@ -1,41 +1,24 @@
-"""Reads a vendor's list of supported ops: plain names, CSV, a spreadsheet or Markdown tables."""
+"""Reads a vendor's list of supported ops. Whatever it does not understand stays with the row, as a remark."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
 
-from onnxtool.backends.tables import cells as cells
-from onnxtool.backends.tables.cells import Key, Range, Support
-from onnxtool.backends.tables.rows import OP_HEADING, Row, sections
+from onnxtool.backends.tables import cells, columns, titles
+from onnxtool.backends.tables.cells import Key
+from onnxtool.backends.tables.entries import Entry, role_of, supports
+from onnxtool.backends.tables.pages import OP_HEADING, Block, Page
+from onnxtool.backends.tables.remarks import read_remark
+from onnxtool.backends.tables.support import Support
 from onnxtool.core.errors import InputError, did_you_mean
-from onnxtool.graph.types import DTYPES
-
-T = TypeVar("T")
 
 MAX_BYTES = 4 << 20
-_HEADINGS = {  # the first that fits a heading gives the column its role
-    "domain": r"\b(domain|namespace)\b",
-    "remark": r"note|limitation|comment|remark|restriction|constraint|description|detail|caveat",
-    "types": r"type|precision",
-    "first": r"^(?!.*\b(max|to)\b).*\b(min|minimum|since|from|first|lowest|start)(\b|opset)",
-    "last": r"^(?!.*\b(min|from)\b).*\b(max|maximum|until|to|last|highest|end)(\b|opset)",
-    "opsets": r"op ?set|version",
-    "answer": r"support|status|implemented|available",
-}
-_ONE_OPSET = re.compile(r"(?:onnx )?(?:op ?set(?: version)? ?|v)?(\d\d?)")  # the heading of its column
-_NEGATED = re.compile(rf"\b(?:{cells.DENIAL})\b")
 _DOMAIN_ROW = re.compile(r"(?i)(?:\w+ )?domain:? +\*?([\w.]+)\*?")
 _DOMAIN_OPSETS = re.compile(r"([a-z]\w*(?:\.\w+)+) ?\(([^()]*)\)")  # ai.onnx(6-12, 13+)
-_LIMITS = ("opsets", "targets", "first", "last", "types")
-# `SDK version` and `max rank` are no opsets.
-_OPSET_WORDS = re.compile(
-    r".*op ?set.*|((onnx|op|supported|min\w*|max\w*|since|from|first|lowest|start|up|until|to|last"
-    r"|highest|end|versions?|range) ?)+"
-)
 
 
 @dataclass
@@ -43,313 +26,205 @@ class OpList:
     """The rows of each op; an op that is listed as unsupported has none."""
 
     ops: dict[Key, list[Support]] = field(default_factory=dict)
-    unknown: dict[str, int] = field(default_factory=dict)  # names that ONNX does not have, with their lines
+    warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def read_list(path: Path, data: bytes, column: str | None = None) -> OpList:
-    reader = _Reader(path.name, column)
-    tables = list(sections(path, data))
-    for heading, body in tables:
-        # What stands above a table, or on another sheet, and has no op in it, is a title or a remark.
-        if (
-            heading
-            or len(tables) == 1
-            or any(cells.is_surely_op(c.split(" ")[0]) for _, row in body for c in row)
-        ):
-            reader.read(heading, body)
-    found = reader.finish()
-    if not any(cells.is_known(key) or key[0] for key in found.ops):
-        near = did_you_mean(next(iter(found.unknown)), _names()) if found.unknown else ""
-        raise InputError(f"{path} names no ONNX op.{near} Give one a line, or a table with a column of ops.")
-    for name, line in found.unknown.items():
+def read_list(path: Path, data: bytes, column: str | None, sections: Sequence[str]) -> OpList:
+    page, found = Page(path, data), OpList()
+    blocks = [part for block in page.blocks for part in _side_by_side(block)]
+    blocks = list(filter(_lists_ops, blocks)) or blocks
+    # A sentence such as `Static shapes only.` holds for every op.
+    general = tuple(text for text in page.prose if read_remark(text, ("", ""))[1:] == ((),))
+    listed: dict[Key, list[Entry]] = {}
+    ruled_out: list[tuple[Key, Entry]] = []
+    for block, doubt in _chosen(blocks, sections, path.name):
+        for key, entry in _table(block, column, path.name, found) if block.heading else _list(block):
+            if doubt is None:
+                ruled_out.append((key, replace(entry, denied=True)))
+            else:
+                remarks = (_with_footnotes(text, page) for text in (*entry.remarks, *doubt, *general))
+                listed.setdefault(key, []).append(replace(entry, remarks=tuple(remarks)))
+    for key, entry in ruled_out:
+        listed.get(key, []).append(entry)
+    names = [op for _, op in cells.standard_ops().values()]
+    if not any(cells.is_known(key) or key[0] for key in listed):
+        near = did_you_mean(next(iter(listed))[1], names) if listed else ""
+        raise InputError(
+            f"{path} names no ONNX op as supported.{near} Give one a line, or a table with a column of ops."
+        )
+    if column and not any(cells.words(column) in cells.words(str(block)) for block in blocks):
+        raise InputError(f"{path.name} has no column {column!r}. Leave out `column`.")
+    for key, entries in listed.items():
+        found.ops[key] = supports(key, entries)
+        faults = [
+            (entry.line, f"{entry.fault}. That row passes no node.") for entry in entries if entry.fault
+        ]
+        if not key[0] and not cells.is_known(key):
+            near = did_you_mean(key[1], names) if len(found.warnings) < 100 else ""
+            faults.append((entries[0].line, f"ONNX has no op {key[1]!r}.{near}"))
+        found.warnings += [f"{path.name}, line {line}: {text}".replace("?.", "?") for line, text in faults]
+    if any(entry.lone and not entry.opsets[0][1] for entries in listed.values() for entry in entries):
         found.notes.append(
-            f"{path.name}, line {line}: ONNX has no op {name!r}.{did_you_mean(name, _names())}"
+            "A lone opset, such as 13, is read as 13 and later. Write 13-13 or <=13 otherwise."
         )
     return found
 
 
-def _names() -> list[str]:
-    return [op for _, op in cells.standard_ops().values()]
+def _with_footnotes(remark: str, page: Page) -> str:
+    return re.sub(r"footnote ([^\s()]+)", lambda mark: page.footnotes.get(mark[1], mark[0]), remark)
 
 
-def _parses(read: Callable[[str], Any], cell: str) -> bool:
-    try:
-        return bool(read(cell))
-    except ValueError:
-        return False
+def _side_by_side(block: Block) -> Iterator[Block]:
+    """A table that repeats its columns to save room is several; so is `Supported | Unsupported`."""
+    heading, rows = block.heading, block.rows
+    if any(
+        titles.denies(title) and any(cells.names_op(cell) for _, row in rows for cell in row[i : i + 1])
+        for i, title in enumerate(heading)
+    ):
+        for i, title in enumerate(heading):
+            yield Block((*block.titles, title), [], [(n, [row[i]]) for n, row in rows if any(row[i : i + 1])])
+        return
+    starts = [i for i, title in enumerate(heading) if title == next(filter(None, heading))]
+    for start, end in itertools.pairwise([0, *starts[1:], None]):
+        yield Block(block.titles, heading[start:end], [(line, row[start:end]) for line, row in rows])
 
 
-def _is_opsets(cell: str) -> bool:
-    """Whether a cell under no heading is meant as opsets, unlike `2D only`."""
-    is_numeric = re.fullmatch(r"(?i)[\W\d]*\d[\W\d]*|[a-z]{3}-\d+|\d+[-. ]+[a-z]{3}|\W*opsets?\W*\d.*", cell)
-    return bool(is_numeric) or (any(map(str.isdigit, cell)) and _parses(cells.opsets_of, cell))
+def _lists_ops(block: Block) -> bool:
+    """Unlike a legend, or a page's table of contents."""
+    keys = (
+        cells.op_of(cell) or cells.op_of(re.split(r"[ ,(/:]", cell)[0])
+        for _, row in block.rows
+        for cell in row
+    )
+    named = block.rows and any(OP_HEADING.fullmatch(cells.words(title)) for title in block.heading)
+    return bool(named) or any(key and (key[0] or cells.is_known(key)) for key in keys)
 
 
-def _bare_answer(cell: str) -> bool | None:
-    """The answer in a cell under no heading, where `no dilation` is a remark."""
-    cell = cell.strip("()")
-    is_remark = re.match(r"(?i)no \w", cell) or cells.names_op(cell)
-    return None if is_remark else cells.answer_of(cell)
-
-
-def _runs(opsets: list[int]) -> tuple[Range, ...]:
-    starts = [n for n in opsets if n - 1 not in opsets]
-    return tuple(zip(starts, (n for n in opsets if n + 1 not in opsets), strict=True))
-
-
-class _Reader:
-    def __init__(self, name: str, column: str | None) -> None:
-        self.name, self.column = name, column
-        self.found = OpList()
-        self._domain = ""  # as a row across the table last gave it
-        self._lone = False  # whether the row at hand gives one opset, and no range
-        self._lone_rows: list[tuple[Key, int]] = []
-
-    def finish(self) -> OpList:
-        """A lone opset holds until the op's next row begins."""
-        for key, place in self._lone_rows:
-            rows = self.found.ops[key]
-            first = rows[place].opsets[0][0]
-            if later := [start for row in rows for start, _ in row.opsets if start > first]:
-                rows[place] = replace(rows[place], opsets=((first, min(later) - 1),))
-            else:
-                self._note(
-                    "A lone opset, such as 13, is read as 13 and later. Write 13-13 or <=13 otherwise."
-                )
-        return self.found
-
-    def read(self, heading: list[str], body: list[Row]) -> None:
-        if not body:
-            return
-        width = max(len(heading), *(len(row) for _, row in body))
-        body = [(line, row + [""] * (width - len(row))) for line, row in body]
-        heading = heading + [""] * (width - len(heading))
-        columns = [[row[i] for _, row in body] for i in range(width)]
-        known = [sum(cells.names_op(cell) for cell in column) for column in columns]
-        named = [i for i, title in enumerate(heading) if OP_HEADING.fullmatch(cells.words(title))]
-        at = max(named or range(width), key=lambda i: (known[i], "onnx" in heading[i].lower()))
-        if any(heading) and not (named or known[at]):
-            return  # a legend, or a table of something else
-        if not any(heading):
-            for line, row in body:
-                self._free_row(line, row[at:] if known[at] > 2 * known[0] and row[at] else row)
-            return
-        listed = [row for _, row in body if cells.op_of(row[at])]
-        roles = self._roles(heading, [[row[i] for row in listed] for i in range(width)], at)
-        merged = {at, *(i for i, role in roles.items() if role in ("answer", "domain", *_LIMITS))}
-        above = [""] * width
-        for line, row in body:
-            if domain := _DOMAIN_ROW.fullmatch(row[at]):
-                self._domain = domain[1]
-                continue
-            # A row without an op goes on with the one above, as under a merged cell.
-            if not row[at] and any(row[i] for i, role in roles.items() if role not in ("remark", "domain")):
-                row = [cell or above[i] * (i in merged) for i, cell in enumerate(row)]
-            if row[at]:
-                self._table_row(line, row[at], heading, above := row, roles)
-        self._domain = ""
-
-    def _roles(self, heading: list[str], columns: list[list[str]], at: int) -> dict[int, str]:
-        roles: dict[int, str] = {}
-        for i, (title, column) in enumerate(zip(heading, columns, strict=True)):
-            words, filled = cells.words(title), [cell for cell in column if cell]
-            role = next((role for role, pattern in _HEADINGS.items() if re.search(pattern, words)), "")
-            if i == at or OP_HEADING.fullmatch(words) or not (filled or _ONE_OPSET.fullmatch(words)):
-                continue
-            if _ONE_OPSET.fullmatch(words):
-                roles[i] = "opset"
-                continue
-            if role in ("first", "last", "opsets") and not _OPSET_WORDS.fullmatch(words):
-                continue
-            answers = all(cells.answer_of(cell) is not None for cell in filled)
-            if _parses(cells.types_of, re.sub(r"support\w*", "", words)) and answers:
-                roles[i] = "type"
-            elif role == "answer" and any(_parses(cells.types_of, cell) for cell in filled):
-                roles[i] = "types"
-            elif role == "answer" and not answers and all(_parses(cells.opsets_of, cell) for cell in filled):
-                roles[i] = "targets"
-            elif role == "types" and words == "type" and not any(_parses(cells.types_of, c) for c in filled):
-                continue  # a category of ops
-            elif role:
-                roles[i] = role
-            elif answers and words not in ("", "no", "id", "index") and not all(c == "-" for c in filled):
-                roles[i] = "mark"
-            elif all(_parses(cells.types_of, cell) for cell in filled):
-                roles[i] = "types"
-            elif any(re.search(r"\d\+", c) for c in filled) and all(
-                _parses(cells.opsets_of, c) for c in filled
-            ):
-                roles[i] = "targets"  # opsets under a device's name, so that a blank is a no
-            elif any(map(cells.is_denial, filled)):
-                roles[i] = "remark"
-                self._note(f"The column {title!r} is taken to say which ops are not supported.")
-        return self._one_answer(heading, roles)
-
-    def _one_answer(self, heading: list[str], roles: dict[int, str]) -> dict[int, str]:
-        """Of the columns of yes and no, keep the one that says whether an op is supported."""
-        marks = [i for i, role in roles.items() if role in ("answer", "mark", "targets")]
-        titles = ", ".join(heading[i] for i in marks)
-        if self.column:
-            chosen = [i for i, title in enumerate(heading) if cells.words(title) == cells.words(self.column)]
-            if not chosen:
-                raise InputError(f"{self.name} has no column {self.column!r}. It has: {', '.join(heading)}.")
-        else:
-            chosen = [i for i in marks if re.fullmatch(r"(is )?support(ed)?|status", cells.words(heading[i]))]
-            chosen = chosen or [i for i in marks if roles[i] == "answer"] or marks
-            if len(chosen) > 1:
-                raise InputError(
-                    f"{self.name} has several columns of yes and no ({titles}). Keep that of your target, "
-                    f"or name it: OpTable(path, column={heading[chosen[0]]!r})."
-                )
-            if chosen and roles[chosen[0]] == "mark":
-                self._note(f"The column {heading[chosen[0]]!r} is taken to say which ops are supported.")
-        return {i: role for i, role in roles.items() if i not in marks} | {
-            i: "targets" if roles.get(i) == "targets" else "answer" for i in chosen
-        }
-
-    def _table_row(
-        self, line: int, names: str, heading: list[str], row: list[str], roles: dict[int, str]
-    ) -> None:
-        def under(*wanted: str) -> list[str]:
-            return [row[i] for i, role in roles.items() if role in wanted]
-
-        for i, role in roles.items():
-            if role in ("opsets", "targets") and (parts := _DOMAIN_OPSETS.findall(row[i])):
-                for domain, spans in parts:
-                    self._table_row(
-                        line, f"{domain}.{names}", heading, [*row[:i], spans, *row[i + 1 :]], roles
-                    )
-                return None
-        keys = self._keys(line, names, "".join(under("domain")[:1]) or self._domain)
-        facts = [cell for i, cell in enumerate(row) if cell and i in roles]
-        if not keys or (roles and not facts and not cells.is_known(keys[0]) and " " in names):
-            return None
-        ticks = {int(re.sub(r"\D", "", heading[i])): row[i] for i, role in roles.items() if role == "opset"}
-        opsets = _runs(sorted(n for n, cell in ticks.items() if cell and cells.answer_of(cell) is not False))
-        if (ticks and not opsets) or not self._is_supported(line, heading, row, roles):
-            return self._add(line, keys, None)
-        if set(facts) == {"-"}:
-            self._note(
-                "An op with nothing but dashes is taken as supported without limits. Write `none` if not."
+def _chosen(
+    blocks: list[Block], sections: Sequence[str], file: str
+) -> Iterator[tuple[Block, tuple[str, ...] | None]]:
+    """The blocks for the target, each with the titles that are not understood; None if they deny its ops."""
+    every = list(dict.fromkeys(title for block in blocks for title in block.titles))
+    asked = set()
+    for section in sections:
+        fitting = [title for title in every if cells.words(section) == cells.words(title)]
+        fitting = fitting or [title for title in every if cells.words(section) in cells.words(title)]
+        if len(fitting) != 1:
+            raise InputError(
+                f"{file} has no single section {section!r}. It has: {_quoted(fitting or every)}."
             )
-        opsets += tuple(span for cell in under("opsets", "targets") for span in self._opsets(line, cell))
-        first, last = ([s for c in under(role) for s in self._bound(line, c)] for role in ("first", "last"))
-        if first or last:
-            self._lone = False
-            opsets = ((first[0][0] if first else 1, last[-1][1] if last else None),)
-        types: frozenset[str] = frozenset()
-        barred: frozenset[str] = frozenset()
-        for i in (i for i, role in roles.items() if role == "types"):
-            if _NEGATED.search(heading[i].lower()):
-                barred |= (
-                    frozenset()
-                    if cells.answer_of(row[i]) is False
-                    else self._cell(line, cells.types_of, row[i])
-                )
-            elif not cells.answer_of(row[i]):
-                types |= self._cell(line, cells.types_of, row[i])
-        ticked = [heading[i] for i, role in roles.items() if role == "type" and cells.answer_of(row[i])]
-        types |= cells.types_of(re.sub(r"support\w*", "", " ".join(ticked).lower()))
-        types = (types or frozenset(DTYPES)) - barred if barred else types
-        remark = " ".join(filter(None, under("remark")))
-        return self._add(line, keys, None if under("type") and not types else Support(opsets, types, remark))
+        asked.add(fitting[0])
+    kept: list[tuple[Block, Sequence[str]]] = []
+    for block in blocks:
+        depth = max((i + 1 for i, title in enumerate(block.titles) if title in asked), default=0)
+        above = block.titles[depth:]
+        named = [title for title in block.heading if OP_HEADING.fullmatch(cells.words(title))]
+        if (asked and not depth) or any(map(titles.is_foreign, [*above, " ".join(named)])):
+            continue
+        if any(map(titles.denies, above)):
+            yield block, None
+        else:
+            kept.append((block, above))
+    doubts = titles.doubts([above for _, above in kept])
+    if doubts and all(doubts):
+        choices = list(dict.fromkeys(doubt[0] for doubt in doubts))
+        raise InputError(
+            f"{file} lists ops under several titles: {_quoted(choices)}. Name the one of your target, or "
+            f"a list of them: OpTable(path, section={choices[0]!r})."
+        )
+    for (block, _), doubt in zip(kept, doubts, strict=True):
+        yield block, tuple(f"listed under {title!r}" for title in doubt)
 
-    def _is_supported(self, line: int, heading: list[str], row: list[str], roles: dict[int, str]) -> bool:
-        for i, role in roles.items():
-            cell, answer = row[i], cells.answer_of(row[i])
-            negated = bool(_NEGATED.search(heading[i].lower()))
-            if role == "answer":
-                if cell and answer is None:
-                    raise self._error(line, cell, "write yes or no")
-                denied = bool(answer) == negated or cells.is_denial(cell)
-            elif role == "targets":
-                denied = not cell or answer is False
-            elif role == "remark":
-                denied = cells.is_denial(cell) and "answer" not in roles.values()
+
+def _quoted(texts: list[str]) -> str:
+    return ", ".join(repr(text[:80]) for text in texts[:20]) or "no titles"
+
+
+def _table(block: Block, chosen: str | None, file: str, found: OpList) -> Iterator[tuple[Key, Entry]]:
+    width = max(len(block.heading), *(len(row) for _, row in block.rows))
+    heading, *rows = (
+        row + [""] * (width - len(row)) for row in (block.heading, *(row for _, row in block.rows))
+    )
+    table = [list(column) for column in zip(*rows, strict=True)]
+    named = [i for i, title in enumerate(heading) if OP_HEADING.fullmatch(cells.words(title))]
+    at = max(
+        named or range(width),
+        key=lambda i: ("onnx" in heading[i].lower(), sum(map(cells.names_op, table[i]))),
+    )
+    if not table[at][0]:  # the second row of a heading
+        heading = [
+            sub if role_of(sub) else f"{title} {sub}".strip() for title, sub in zip(heading, rows[0], strict=True)
+        ]
+        table = [["", *column[1:]] for column in table]
+    names = table.pop(at)
+    del heading[at]
+    roles = columns.roles(heading, table, chosen, file)
+    for i, role in enumerate(roles):
+        if role == "place":
+            table[i] = columns.places(heading[i], table[i], None if chosen in heading else chosen, file)
+        elif role in ("target", "denial", "type", "opset"):
+            table[i] = columns.marks(table[i])
+    domain, above, name = "", [""] * len(roles), ""
+    for place, (line, _) in enumerate(block.rows):
+        row = [column[place] for column in table]
+        if across := _DOMAIN_ROW.fullmatch(names[place]):
+            domain = across[1]
+            continue
+        if not names[place]:  # it goes on with the row above, as under a merged cell
+            if not any(row):
+                continue
+            row = [cell or old for cell, old in zip(row, above, strict=True)]
+        name, above = names[place] or name, row
+        stated = next((cell for role, cell in zip(roles, row, strict=True) if role == "domain"), "")
+        for its_domain, its_row in _by_domain(row, stated or domain):
+            entry = Entry(line)
+            for role, title, cell in zip(roles, heading, its_row, strict=True):
+                entry.take(role, title, cell)
+            entry.denied |= ("opset" in roles and not entry.opsets) or ("type" in roles and not entry.types)
+            for aside in re.findall(r"\(([^()]*)\)", name):
+                entry.take("notes", "", aside)
+            parts = re.split(r"\s*[,/;]\s*", re.sub(r"\s*\([^()]*\)", "", name))
+            keys = [key for part in parts if (key := cells.op_of(part, its_domain))]
+            if name and not keys:
+                found.warnings.append(f"{file}, line {line}: {name[:60]!r} is not the name of an op.")
+            yield from ((key, entry) for key in keys)
+
+
+def _by_domain(row: list[str], domain: str) -> list[tuple[str, list[str]]]:
+    for i, cell in enumerate(row):
+        if parts := _DOMAIN_OPSETS.findall(cell):
+            rest = _DOMAIN_OPSETS.sub("", cell).strip(",; ")
+            return [(its, [*row[:i], f"{spans} {rest}".strip(), *row[i + 1 :]]) for its, spans in parts]
+    return [(domain, row)]
+
+
+def _list(block: Block) -> Iterator[tuple[Key, Entry]]:
+    """Rows under no heading: several names, or one and then whatever is said about it."""
+    for line, row in block.rows:
+        text, *comment = re.split(r"(?:^|\s)(?:#|//)", "\t".join(row), maxsplit=1)
+        row = [cell.strip() for cell in text.split("\t") if cell.strip()]
+        if len(row) == 1 and not cells.names_op(row[0]) and all(map(cells.names_op, row[0].split())):
+            row = row[0].split()
+        if row[1:] and not cells.is_surely_op(row[0]) and (row[0].isdecimal() or titles.is_category(row[0])):
+            row = row if cells.names_op(row[0]) else row[1:]
+        several = sum(map(cells.is_surely_op, row)) > 1
+        ops: list[tuple[Key, str]] = []
+        said: list[str] = []
+        for cell in row:
+            name, rest = (cell, "") if cells.op_of(cell) else re.split(r"(?=\()| |: |$", cell, maxsplit=1)
+            key = cells.op_of(name)
+            is_bare = not rest or rest.startswith("(")
+            is_name = cells.is_known(key) or "." in name or (several and not cells.is_cautious(name))
+            if key and (not (ops or said) or (is_bare and is_name and not role_of(name))):
+                ops.append((key, rest))
             else:
-                denied = (
-                    role in _LIMITS
-                    and answer is False
-                    and not (negated or cell == "-" or _parses(cells.types_of, cell))
-                )
-            if denied:
-                return False
-        return True
-
-    def _free_row(self, line: int, row: list[str]) -> None:
-        """A row under no heading: several names, or one and then whatever is said about it."""
-        supported = not cells.is_denial(re.split(r"#|//", row[-1] if row else "")[-1])
-        row = [cell for cell in (re.split(r"(?:^|\s)(?:#|//)", cell)[0].strip() for cell in row) if cell]
-        row = row[1:] if row and row[0].isdecimal() else row
-        if not row:
-            return
-        words = row[0].split()
-        if len(row) == 1 and len(words) > 1 and all(cells.names_op(word) for word in words):
-            row = words
-        if not cells.op_of(row[0]) and (match := re.fullmatch(rf"({cells.NAME})\W+?(\S.*)", row[0])):
-            row = [match[1], re.sub(r"^[- :]+(?=[A-Za-z])", "", match[2].strip(" :")), *row[1:]]
-            if not cells.names_op(row[0]) and not re.match(r"\W*(opsets? *)?\d\d?\b", row[1]):
-                return  # a title or a sentence
-        names, numbers = row[:1], []
-        types: set[str] = set()
-        remarks: list[str] = []
-        for cell in row[1:]:
-            mixed = re.fullmatch(r"(.*?[\d+*])[) ,;:]+\(?(?!to\b|and\b)([A-Za-z].*)", cell)
-            if _parses(cells.types_of, cell):
-                types |= cells.types_of(cell)
-            elif mixed and _parses(cells.opsets_of, mixed[1]) and _parses(cells.types_of, mixed[2]):
-                numbers.append(mixed[1])
-                types |= cells.types_of(mixed[2])
-            elif cell != "0" and _is_opsets(cell):
-                numbers.append(cell)
-            elif (answer := _bare_answer(cell)) is not None:
-                supported = supported and (answer or cell == "-")
-            elif cells.op_of(cell) and not (numbers or types or remarks):
-                names.append(cell)
-            else:
-                remarks.append(cell)
-        bounds = len(numbers) == 2 and all(number.isdecimal() for number in numbers)
-        opsets = self._opsets(line, ("-" if bounds else ",").join(numbers))
-        keys = [key for name in names if (key := cells.op_of(name))]
-        self._add(line, keys, Support(opsets, frozenset(types), ", ".join(remarks)) if supported else None)
-
-    def _keys(self, line: int, names: str, domain: str) -> list[Key]:
-        parts = re.split(r"\s*[,/;]\s*", re.sub(r"\s*\(.*\)", "", names))
-        keys = [cells.op_of(part, domain) for part in parts]
-        if names and not any(keys):
-            self._note(f"{self.name}, line {line}: {names[:60]!r} is not the name of an op.")
-        return [key for key in keys if key]
-
-    def _add(self, line: int, keys: list[Key], support: Support | None) -> None:
-        for key in keys:
-            rows = self.found.ops.setdefault(key, [])
-            self._lone_rows += [(key, len(rows))] if support and self._lone else []
-            rows += [support] if support else []
-            if not key[0] and not cells.is_known(key):
-                self.found.unknown.setdefault(key[1], line)
-        self._lone = False
-
-    def _bound(self, line: int, cell: str) -> tuple[Range, ...]:
-        return () if cell.lower() in ("latest", "current") else self._cell(line, cells.opsets_of, cell)
-
-    def _opsets(self, line: int, cell: str) -> tuple[Range, ...]:
-        spans = () if not cell[:1].isdigit() and cells.answer_of(cell) else self._bound(line, cell)
-        if len(spans) == 1 and spans[0][0] == spans[0][1] and len(re.findall(r"[1-9]\d*", cell)) == 1:
-            self._lone = True
-            return ((spans[0][0], None),)
-        return spans
-
-    def _cell(self, line: int, read: Callable[[str], T], cell: str) -> T:
-        try:
-            return read(cell)
-        except ValueError as error:
-            raise self._error(line, cell, str(error)) from None
-
-    def _error(self, line: int, cell: str, remedy: str) -> InputError:
-        end = "" if remedy.endswith("?") else "."
-        return InputError(f"{self.name}, line {line}: cannot read {cell[:80]!r}: {remedy}{end}")
-
-    def _note(self, note: str) -> None:
-        if note not in self.found.notes:
-            self.found.notes.append(note)
+                said.append(cell)
+        if len(said) > 1 and all(map(str.isdecimal, said[:2])) and not "".join(said[2:3]).isdecimal():
+            said[:2] = ["-".join(said[:2])]
+        for key, rest in ops:
+            entry = Entry(line)
+            for cell in filter(None, (re.sub(r"^[- :]+(?=\D)", "", rest), *said)):
+                entry.take_unnamed(cell)
+            entry.take("about", "", "".join(comment).strip())
+            yield key, entry

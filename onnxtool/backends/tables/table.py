@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import hashlib
 import json
+import pickle
+import uuid
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
+
 from onnxtool.backends.base import Backend
 from onnxtool.backends.build import Build
-from onnxtool.backends.tables.cells import Key, Range, Support, fold
+from onnxtool.backends.tables.cells import Key, Range, fold
 from onnxtool.backends.tables.learn import ANY_OP, Refusal, Verdict, learn
+from onnxtool.backends.tables.limits import Inspector, Limit, NodeFacts
 from onnxtool.backends.tables.reader import MAX_BYTES, read_list
+from onnxtool.backends.tables.support import Support
 from onnxtool.backends.tables.traits import Trait, qualified, traits
 from onnxtool.core import files, progress
 from onnxtool.core.display import count
@@ -29,18 +35,32 @@ from onnxtool.model import load
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NOT_DATA = {"tensor(int32)", "tensor(int64)", "tensor(bool)"}  # indices, sizes and conditions
 
 
 class OpTable(Backend):
     """A target that is known by its list of ops: names one a line, CSV, .xlsx, or Markdown tables.
 
-    Opset ranges and types are optional, and letter case is free. `column` names the column of yes and no
-    to follow, where the table has one for each device. A table that `measure` made is read here too.
+    A node passes only by a row that was wholly understood. `accept(node, remark)` settles the remarks
+    that were not: True, False, or None to leave one open. Where a page covers several devices, `column`
+    or `section` names yours. A table that `measure` made is read here too.
     """
 
-    def __init__(self, path: files.PathLike, *, name: str | None = None, column: str | None = None) -> None:
+    _accept: Callable[[NodeFacts, str], bool | None] | None = None
+
+    def __init__(
+        self,
+        path: files.PathLike,
+        *,
+        name: str | None = None,
+        column: str | None = None,
+        section: str | Sequence[str] = (),
+        accept: Callable[[NodeFacts, str], bool | None] | None = None,
+    ) -> None:
+        if accept is not None and not callable(accept):
+            raise InputError(f"`accept` is a function of a node and a remark, not {accept!r}.")
+        self._accept, self._token = accept, uuid.uuid4().bytes
         path = Path(path).expanduser()
         try:
             with path.open("rb") as file:
@@ -51,14 +71,14 @@ class OpTable(Backend):
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a list of ops.")
         self.name, self._version = path.stem, ""
         self._refusals: list[Refusal] | None = None  # None in a vendor's list
-        self._unknown: list[str] = []
         if path.suffix.lower() == ".json":
             self._restore(path, data)
         else:
-            found = read_list(path, data, column)
-            self._ops, self._unknown, self.notes = found.ops, list(found.unknown), tuple(found.notes)
-            if found.unknown:
-                warnings.warn(" ".join(found.notes[-len(found.unknown) :]), stacklevel=2)
+            found = read_list(path, data, column, [section] if isinstance(section, str) else section or ())
+            self._ops, self.notes = found.ops, (*found.notes, *found.warnings)
+            if found.warnings:
+                warnings.warn("\n".join(found.warnings), stacklevel=2)
+        self._unknown = [op for domain, op in self._ops if not domain and not schemas.versions(op)]
         self.name = name or self.name
 
     @classmethod
@@ -91,18 +111,31 @@ class OpTable(Backend):
 
     @property
     def ops(self) -> pd.DataFrame:
-        """The table as it was understood: a row for each op and range of opsets."""
+        """The table as it was understood: a row for each op and range of opsets.
+
+        `limits` are checked. `remark` is what was not understood; alone, it does not make an op `supported`.
+        """
         import pandas as pd
 
         rows = [
-            (op, domain, bool(supports), _spans(row.opsets), ", ".join(sorted(row.types)))
+            (
+                op,
+                domain,
+                bool(supports) and (row.affirmed or not row.unread),
+                _spans(row.opsets),
+                ", ".join(sorted(row.types)),
+                "; ".join(limit.text for limit in row.limits),
+                "; ".join(row.unread),
+            )
             for (domain, op), supports in sorted(self._ops.items())
             for row in supports or [Support()]
         ]
-        return pd.DataFrame(rows, columns=["op", "domain", "supported", "opsets", "types"])
+        return pd.DataFrame(
+            rows, columns=["op", "domain", "supported", "opsets", "types", "limits", "remark"]
+        )
 
     def save(self, path: files.PathLike) -> Path:
-        """Write the table as a `.json` file that `OpTable` reads."""
+        """Write the table as a `.json` file that `OpTable` reads. `accept` is not saved."""
         if Path(path).suffix.lower() != ".json":
             raise InputError(f"A table is saved as JSON, so its name must end in .json, unlike {path}.")
         return files.write(path, self._serialized())
@@ -111,7 +144,15 @@ class OpTable(Backend):
         return self._version
 
     def identity(self) -> str:
-        return f"{self.name} {hashlib.sha256(self._serialized().encode()).hexdigest()}"
+        digest = hashlib.sha256(self._serialized().encode())
+        if self._accept:
+            # A function may rest on anything, so its verdicts hold only for this object, and only while
+            # the variables that it reads stay as they are.
+            try:
+                digest.update(self._token + cloudpickle.dumps(self._accept))
+            except (TypeError, pickle.PicklingError):
+                digest.update(uuid.uuid4().bytes)
+        return f"{self.name} {digest.hexdigest()}"
 
     def build(self, build: Build) -> Outcome:
         raise BackendError(f"{self.name} is a table, not a compiler. Use `check`, or give a `Command`.")
@@ -129,7 +170,7 @@ class OpTable(Backend):
             return listed.get((node.domain, fold(node.op)), bare)
 
         unknown = {name.casefold() for name in self._unknown}
-        found = []
+        found, inspector = [], Inspector(graph)
         nodes, entered = list(graph.main.nodes), set()
         for node in nodes:  # grows by the bodies, and by the functions that the target must look into
             rows = rows_of(node)
@@ -140,7 +181,8 @@ class OpTable(Backend):
             elif self._refusals is None or node in measured:
                 its = measured.get(node, frozenset())
                 rules = [*refusals.get(qualified(node), ()), *refusals.get(ANY_OP, ())]
-                if fault := self._unlisted(graph, node, rows) or self._refused(node, its, rules):
+                fault = self._unlisted(graph, node, rows) or self._refused(node, its, rules)
+                if fault := fault or self._restricted(inspector, graph, node, rows or []):
                     remark = " ".join(dict.fromkeys(row.remark for row in rows or () if row.remark))
                     found.append(node.problem("compile", *fault, remark, "table"))
         return sorted(found, key=lambda problem: problem.node or 0)
@@ -164,6 +206,38 @@ class OpTable(Backend):
         # A quantizing op is listed under one of its two types.
         if wrong and (len(wrong) == len(used) or node.op in ("Cast", "CastLike")):
             return "dtype", f"{self.name} supports {node.op} for {', '.join(sorted(types))}, not {wrong[0]}."
+        return None
+
+    def _restricted(
+        self, inspector: Inspector, graph: Graph, node: Node, rows: list[Support]
+    ) -> tuple[Cause, str] | None:
+        """Why none of the rows for the node's opset and types lets it pass."""
+        if not any(row.limits or row.unread for row in rows):
+            return None
+        rows = [row for row in rows if self._covers(row.opsets, node)]
+        faults = []
+        for row in [row for row in rows if not self._unlisted(graph, node, [row])] or rows:
+            if not (fault := self._breach(inspector, node, row)):
+                return None
+            faults.append(fault)
+        return faults[0]
+
+    def _breach(self, inspector: Inspector, node: Node, row: Support) -> tuple[Cause, str] | None:
+        for limit in row.limits:
+            if breach := inspector.breach(node, limit):
+                return breach[0], f'{self.name} limits {node.op} to "{limit.text}", but {breach[1]}.'
+        for remark in row.unread:
+            try:
+                verdict = self._accept(inspector.facts(node), remark) if self._accept else None
+            except Exception as error:
+                raise InputError(f"`accept` failed on {node.label} and {remark!r}: {error!r}") from error
+            if not verdict:
+                why = (
+                    "is not understood; settle it with `accept=`"
+                    if verdict is None
+                    else "`accept` holds against it"
+                )
+                return "remark", f'{self.name} says of {node.op} "{remark}", which {why}.'
         return None
 
     def _covers(self, spans: tuple[Range, ...], node: Node) -> bool:
@@ -192,10 +266,7 @@ class OpTable(Backend):
         def lines(items: Iterable[Any]) -> str:
             return "[\n" + ",\n".join(f"  {json.dumps(item)}" for item in items) + "\n ]"
 
-        ops = (
-            [*key, [[row.opsets, sorted(row.types), row.remark] for row in rows]]
-            for key, rows in sorted(self._ops.items())
-        )
+        ops = ([*key, [_stored(row) for row in rows]] for key, rows in sorted(self._ops.items()))
         head = json.dumps({"format_version": FORMAT_VERSION, "name": self.name, "version": self._version})
         refusals = "null" if self._refusals is None else lines(self._refusals)
         return f'{head[:-1]},\n "ops": {lines(ops)},\n "refusals": {refusals}\n}}\n'
@@ -207,11 +278,7 @@ class OpTable(Backend):
                 raise InputError(f"{path} was written by a newer onnxtool. Upgrade it to read this table.")
             self.name, self._version = str(stored["name"]), str(stored["version"])
             self._ops = {
-                (domain, op): [
-                    Support(tuple((first, last) for first, last in spans), frozenset(types), remark)
-                    for spans, types, remark in rows
-                ]
-                for domain, op, rows in stored["ops"]
+                (domain, op): [_restored(*row) for row in rows] for domain, op, rows in stored["ops"]
             }
             if stored["refusals"] is not None:
                 self._refusals = [
@@ -223,7 +290,6 @@ class OpTable(Backend):
             raise InputError(
                 f"{path} is not a table that `OpTable.save` wrote. Give the ops one a line, or as CSV."
             ) from error
-        self._unknown = [op for domain, op in self._ops if not domain and not schemas.versions(op)]
 
     def __repr__(self) -> str:
         return f"<OpTable {self.name}: {count(sum(map(bool, self._ops.values())), 'op')}>"
@@ -234,7 +300,7 @@ def from_verdicts(verdicts: Iterable[Verdict], name: str, version: str, publishe
     ops: dict[Key, list[Support]] = {}
     for key, rows in (published._ops if published else {}).items():
         if rows:  # what it says of types is measured instead
-            ops[key] = [Support(row.opsets) for row in rows]
+            ops[key] = [row._replace(types=frozenset()) for row in rows]
     working, refusals = learn(verdicts, {".".join(filter(None, key)) for key in ops})
     for op in working | {rule.op for rule in refusals if rule.traits} - {ANY_OP}:
         domain, _, bare = op.rpartition(".")
@@ -247,6 +313,20 @@ def from_verdicts(verdicts: Iterable[Verdict], name: str, version: str, publishe
     table.name, table._version, table._ops, table._unknown = name, version, ops, []
     table._refusals = [rule for rule in refusals if rule.traits]
     return table
+
+
+def _stored(row: Support) -> list[Any]:
+    understood = [row.limits, row.unread, row.affirmed] if row.limits or row.unread else []
+    return [row.opsets, sorted(row.types), row.remark, *understood]
+
+
+def _restored(
+    spans: Any, types: Any, remark: str, limits: Any = (), unread: Any = (), affirmed: bool = False
+) -> Support:
+    """Version 1 has only the first three fields, so its remarks are quoted but not checked."""
+    limits = tuple(Limit._make(tuple(x) if isinstance(x, list) else x for x in limit) for limit in limits)
+    opsets = tuple((first, last) for first, last in spans)
+    return Support(opsets, frozenset(types), remark, limits, tuple(unread), affirmed)
 
 
 def _spans(spans: Iterable[Range]) -> str:
