@@ -20,12 +20,13 @@ NAME = r"[A-Za-z_]\w*(?:(?:\.|::?)[A-Za-z_]\w*)*"
 # These words only tell a plain no from a remark. One that is missing here still passes nothing.
 DENIAL = (
     r"(?:(?:un|not (?:yet |currently )?)(?:supported|implemented|available)|no support|not yet|planned|todo"
-    r"|(?:coming )?soon|upcoming|roadmap|future|will be \w+|in (?:progress|development)|removed|missing"
+    r"|(?:coming )?soon|upcoming|roadmap|future|will be \w+"
+    r"|in (?:progress|development)|removed|missing"
     r"|(?:cpu )?fallback|(?:runs? on|falls? back to) (?:the )?(?:cpu|host)|cpu only|不支持)"
 )
 FOOTNOTE = r"<sup>(.{1,9}?)</sup>|\[\^?(\d{1,2}|[a-z])\](?![(\[])|([¹²³⁴-⁹†‡])"
 _YES = (
-    r"y(?:es)?|true|1|ok|(?:fully )?supported|full|implemented|available|done|ja|oui|s[ií]|是|支持"
+    r"y(?:es)?|true|1|ok|(?:fully )?supported|full|implemented|available|done|stable|ja|oui|s[ií]|是|支持"
     r"|[✓✔✅☑●√🟢💚]|:(?:white_|heavy_)check_mark:"
 )
 _NO = rf"{DENIAL}|n/?a|no?|false|0|none|nein|non|否|-|[✗✘✕✖❌×🔴🚧⛔🚫💔]|:x:"
@@ -41,6 +42,7 @@ _PREFIXES = {"f": "float", "fp": "float", "bf": "bfloat", "i": "int", "s": "int"
 _FAMILIES = {"int": "int", "integer": "int", "uint": "uint", "float8": "float8", "float4": "float4"}
 
 
+@functools.lru_cache(1024)
 def plain(cell: str) -> str:
     """A cell without Markdown, HTML and odd spaces. A footnote's mark becomes `(footnote 1)`."""
     cell = cell if len(cell) < _MAX_CELL else cell[:_MAX_CELL] + " (cut short)"
@@ -67,6 +69,7 @@ def standard_ops() -> dict[str, Key]:
     return {fold(schema.name): (schema.domain, schema.name) for schema in schemas}
 
 
+@functools.lru_cache(1024)
 def op_of(cell: str, domain: str = "") -> Key | None:
     """The op that a cell names, spelt as the standard does if it is in it. None if this is no name."""
     if fold(cell) not in standard_ops() and not re.fullmatch(NAME, cell):
@@ -76,6 +79,12 @@ def op_of(cell: str, domain: str = "") -> Key | None:
     domain = "" if domain in ("onnx", "default", "-") else standard(domain)
     known = standard_ops().get(fold(name))
     return known if known and domain in ("", known[0]) else (domain, name)
+
+
+def split_name(cell: str) -> tuple[str, str]:
+    """The name with which a cell begins, and what it says after it."""
+    name, rest = (cell, "") if op_of(cell) else re.split(r"(?=\()|:? |$", cell, maxsplit=1)
+    return name, re.sub(r"^[- :]+(?=\D)", "", rest)
 
 
 def is_known(key: Key | None) -> bool:
@@ -103,6 +112,7 @@ def is_cautious(cell: str) -> bool:
     return bool(re.search(rf"(?i)\b(?:{limiting}|{DENIAL})\b|{_PARTLY}|[<>≤≥]", cell)) and not names_op(cell)
 
 
+@functools.lru_cache(1024)
 def answer_of(cell: str) -> tuple[bool | None, str]:
     """Whether a cell begins with yes, no or neither, and the rest of it. `Partial` is a yes and its rest."""
     match = _ANSWER.match(cell)
@@ -137,6 +147,7 @@ def opsets_of(cell: str) -> tuple[Range, ...]:
     return tuple(ranges)
 
 
+@functools.lru_cache(1024)
 def types_of(cell: str) -> frozenset[str]:
     """`fp32, INT8`, `tensor(float)` and the like. Raises ValueError for a word that is no type."""
     main = re.search(r"\bT = [^=]*?(?=\w+ =|$)", cell)  # of `T = float; Tind = int64`, the data's

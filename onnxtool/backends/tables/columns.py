@@ -18,10 +18,16 @@ _ROLES = {  # the first that fits a whole heading gives the column its role
     "opsets": rf".*op ?set.*|{_BOUND}versions?( range)?",
     "place": r"(runs?|execute[sd]) (on|by)|device|target|placement|backend|hardware|engine|framework",
     "limit": r".*\b(dynamic|static|constant|rank|dim\w*|batch|kernel|strides?|axis)\b.*",
-    "about": rf"no|nr|id|index|category|group|class|type|description|parameters|link|doc\w*|.*(sdk|release).*"
-    rf"|.*\b(equivalent|maps to|mapping)|{OP_HEADING.pattern}",
+    "about": r"no|nr|id|index|category|group|class|(\w+ )?(op|layer|node) type|type|description"
+    r"|parameters|link|doc\w*|.*(sdk|release).*",
+    "mapping": rf".*\b(equivalent|maps to|mapping)|{OP_HEADING.pattern}",
     "types": r".*(type|precision).*",
 }
+# A heading under which a yes means supported: it says so, or is a device such as `Acme NPU` or `WebGL`.
+_TARGET = re.compile(
+    r"(?i:.*(support|status|implemented|available|accelerated|unterstützt|支持).*|ok|works|cpu)"
+    r"|(?!.*CPU)(\w+ )?([A-Z]{2,4}|\S*\d\S*|\w+[a-z][A-Z]\w*|(?i:[a-z]pu|dsp))"
+)
 
 
 def roles(heading: list[str], columns: list[list[str]], chosen: str | None, file: str) -> list[str]:
@@ -37,7 +43,10 @@ def roles(heading: list[str], columns: list[list[str]], chosen: str | None, file
     targets = [i for i, role in enumerate(found) if role == "target"]
     named = [i for i, title in enumerate(heading) if chosen and cells.words(title) == cells.words(chosen)]
     if named:
-        found = ["skipped" if role == "target" else role for role in found]
+        others = [
+            i for i in targets if not re.fullmatch(r"(is )?support(ed)?|status", cells.words(heading[i]))
+        ]
+        found = ["skipped" if i in others else role for i, role in enumerate(found)]
         found[named[0]] = "target"
     elif chosen and "place" not in found and targets:
         raise InputError(f"{file} has no column {chosen!r}. It has: {', '.join(filter(None, heading))}.")
@@ -46,6 +55,11 @@ def roles(heading: list[str], columns: list[list[str]], chosen: str | None, file
             f"{file} has several columns of yes and no ({', '.join(heading[i] for i in targets)}). Keep "
             f"that of your target, or name it: OpTable(path, column={heading[targets[0]]!r})."
         )
+    elif targets and not _TARGET.fullmatch(title := heading[targets[0]]):
+        raise InputError(
+            f"In {file}, it is not clear what a yes under {title!r} means. If it means supported, say so: "
+            f"OpTable(path, column={title!r}). If not, remove that column."
+        )
     return found
 
 
@@ -53,18 +67,22 @@ def _role(title: str, filled: list[str]) -> str:
     words = cells.words(title)
     role = next((role for role, pattern in _ROLES.items() if re.fullmatch(pattern, words)), "")
     typed = sum(cells.parses(cells.types_of, cell) for cell in filled) * 2 > len(filled)
+    is_numeric = all(map(str.isdecimal, filled)) and set(filled) != {"0", "1"}
     answers = sum(cell in "xXoO○" or cells.answer_of(cell)[0] is not None for cell in filled)
     if titles.denies(title) or words == "deprecated":
         return "barred" if role == "types" else "denial" if answers * 2 >= len(filled) else "limit"
     if cells.parses(cells.types_of, re.sub(r"support\w*", "", words)):
         return "type"
     if role or not filled:
+        role = "about" if role == "mapping" and not filled else role
         return "types" if words == "type" and typed else role or ("target" if "support" in words else "limit")
     if not words:
         return "about" if all(cell.isdecimal() for cell in filled) else "notes"
     ranged = any(re.search(r"\d\+", cell) and cells.parses(cells.opsets_of, cell) for cell in filled)
     says_so = re.search("support|status|implemented|available", words)
-    marked = answers * 2 > len(filled) and not re.match(r"m(ax|in)", words) and set(filled) != {"-"}
+    marked = answers * 3 > len(filled) and not is_numeric and set(filled) != {"-"}
+    if typed and not (says_so or marked or _TARGET.fullmatch(title)):
+        return "types"
     return "target" if says_so or marked or typed or ranged else "limit"
 
 

@@ -54,9 +54,11 @@ class Entry:
         if role in ("opset", "type", "denial") and cell and answer is None:
             raise ValueError("write yes or no")
         if role == "opset" and answer:
-            opset = int(re.sub(r"\D", "", title))
-            start = self.opsets[-1][0] if self.opsets and self.opsets[-1][1] == opset - 1 else opset
-            self.opsets = (*(span for span in self.opsets if span[0] != start), (start, opset))
+            ticks = {n for a, b in self.opsets for n in range(a, (b or a) + 1)} | {
+                int(re.sub(r"\D", "", title))
+            }
+            starts, ends = ([n for n in sorted(ticks) if n + step not in ticks] for step in (-1, 1))
+            self.opsets = tuple(zip(starts, ends, strict=True))
             self._remark(rest)
         elif role == "type" and answer:
             self.types |= cells.types_of(re.sub(r"support\w*", "", cells.words(title)))
@@ -71,7 +73,9 @@ class Entry:
             self.barred |= cells.types_of(cell)
         elif role in ("first", "last", "opsets", "types"):
             self._range_or_types(role, cell)
-        elif role == "notes" or (role == "about" and cells.is_cautious(cell)):
+        elif role == "mapping" and (not cell or answer is False):
+            self.denied = True
+        elif role == "notes" or (role in ("about", "mapping") and cells.is_cautious(cell)):
             self._remark(cell)
         elif role == "limit" and cell not in ("", "-"):
             self._remark(cell if cells.is_denial(cell) and "ynamic" not in title else f"{title}: {cell}")
@@ -106,11 +110,13 @@ class Entry:
         elif spans:
             first, last = self.opsets[0] if self.opsets else (1, None)
             self.opsets = ((spans[0][0], last) if role == "first" else (first, spans[-1][1]),)
+            if self.opsets[0][0] > (self.opsets[0][1] or self.opsets[0][0]):
+                raise ValueError("the range ends before it starts")
         return None
 
     def _remark(self, text: str) -> None:
-        if re.fullmatch(r"\([^()]*\)|\[[^][]*\]", text):
-            text = text[1:-1]
+        if re.fullmatch(r"\(.*\)|\[[^][]*\]", text):
+            text = text[1:-1].replace(") (", "; ")
         self.denied |= cells.is_denial(text)
         if text:
             self.remarks += (text,)

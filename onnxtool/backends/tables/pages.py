@@ -61,7 +61,7 @@ class Page:
         if text is None or "\0" in text:
             raise InputError(f"{path} is not text. Save the list of ops as text, CSV, Markdown or .xlsx.")
         text = re.sub(r"(?s)<!--.*?(?:-->|\Z)", lambda comment: "\n" * comment[0].count("\n"), text)
-        lines = text.splitlines()
+        lines = _with_subitems(text.splitlines())
         markdown = path.suffix.lower() == ".md" or any(map(_RULE.fullmatch, lines))
         marked: dict[int, tuple[int, str]] = {}  # the titles that stand out as such, by their lines
         for i, (above, line, below) in enumerate(zip(["-", *lines], lines, [*lines[1:], ""], strict=False)):
@@ -69,11 +69,10 @@ class Page:
             if note := _FOOTNOTE.fullmatch(text):
                 self.footnotes[note[1] or note[3]] = note[2] or note[4]
             if head := re.match(r"(#+(?![#,;\t]| *\|)|//)(.*)", text):
-                # Outside Markdown this is a comment, which counts only if it rules out what follows.
-                marked[i + 1] = (
-                    len(head[1]),
-                    head[2].strip(" #") if markdown or titles.denies(head[2]) else "",
-                )
+                title = head[2].strip(" #")
+                # Outside Markdown this is a comment, which counts only if it may rule out what follows.
+                warns = cells.is_cautious(title) and len(title.split()) < 4 and not cells.is_surely_op(title)
+                marked[i + 1] = len(head[1]), title if markdown or warns or titles.denies(title) else ""
             elif not above.strip() and (below.strip() or markdown) and _is_word(text):
                 marked[i + 1] = _PROSE, text
             elif not above.strip() and _RULE.fullmatch(below) and "+" not in below:
@@ -155,7 +154,7 @@ def _is_entry(cell: str) -> bool:
         return True
     if cell.endswith(":") or titles.denies(cell) or not titles.subject(cell):
         return False
-    name, rest = re.split(r"[ (]|: |$", cell, maxsplit=1)
+    name, rest = cells.split_name(cell)
     is_sentence = name in ("If", "Not", "Where") and re.match(r"[a-z]+ [a-z]", rest)
     return not is_sentence and bool(cells.names_op(name) or re.fullmatch(rf"{cells.NAME}( \d\d?\b.*)?", cell))
 
@@ -195,6 +194,26 @@ def _sheets(path: Path, data: bytes) -> Iterator[tuple[str, list[Row]]]:
                 yield sheet.title, [(n, [row.get(i, "") for i in used]) for n, row in found]
     except Exception as error:
         raise InputError(f"Cannot read {path} as a workbook ({error}). Export it as CSV.") from error
+
+
+def _with_subitems(lines: list[str]) -> list[str]:
+    """Moves what is indented under an op of a list to that op's line, as its remark."""
+    owner, depth = None, 0
+    for i, line in enumerate(lines):
+        text, indent = cells.plain(_BULLET.sub("", line)), len(line) - len(line.lstrip())
+        if cells.names_op(cells.split_name(text)[0]):
+            owner, depth = i, indent
+        elif (
+            owner is not None
+            and text
+            and indent > depth
+            and line[0] == " "
+            and not re.search(r"^#|\S  ", line.strip())
+        ):
+            lines[owner], lines[i] = f"{lines[owner][:1000]} ({text})", ""
+        else:
+            owner = None
+    return lines
 
 
 def _markdown(lines: list[str]) -> list[Row]:

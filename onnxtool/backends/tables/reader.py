@@ -92,11 +92,7 @@ def _side_by_side(block: Block) -> Iterator[Block]:
 
 def _lists_ops(block: Block) -> bool:
     """Unlike a legend, or a page's table of contents."""
-    keys = (
-        cells.op_of(cell) or cells.op_of(re.split(r"[ ,(/:]", cell)[0])
-        for _, row in block.rows
-        for cell in row
-    )
+    keys = (cells.op_of(cells.split_name(cell.split(",")[0])[0]) for _, row in block.rows for cell in row)
     named = block.rows and any(OP_HEADING.fullmatch(cells.words(title)) for title in block.heading)
     return bool(named) or any(key and (key[0] or cells.is_known(key)) for key in keys)
 
@@ -142,19 +138,19 @@ def _quoted(texts: list[str]) -> str:
 
 
 def _table(block: Block, chosen: str | None, file: str, found: OpList) -> Iterator[tuple[Key, Entry]]:
-    width = max(len(block.heading), *(len(row) for _, row in block.rows))
-    heading, *rows = (
-        row + [""] * (width - len(row)) for row in (block.heading, *(row for _, row in block.rows))
-    )
+    lines = [block.heading, *(row for _, row in block.rows)]
+    used = sorted({i for row in lines for i, cell in enumerate(row) if cell})
+    heading, *rows = ([row[i] if i < len(row) else "" for i in used] for row in lines)
     table = [list(column) for column in zip(*rows, strict=True)]
     named = [i for i, title in enumerate(heading) if OP_HEADING.fullmatch(cells.words(title))]
     at = max(
-        named or range(width),
+        named or range(len(used)),
         key=lambda i: ("onnx" in heading[i].lower(), sum(map(cells.names_op, table[i]))),
     )
     if not table[at][0]:  # the second row of a heading
         heading = [
-            sub if role_of(sub) else f"{title} {sub}".strip() for title, sub in zip(heading, rows[0], strict=True)
+            sub if role_of(sub) else f"{title} {sub}".strip()
+            for title, sub in zip(heading, rows[0], strict=True)
         ]
         table = [["", *column[1:]] for column in table]
     names = table.pop(at)
@@ -182,10 +178,11 @@ def _table(block: Block, chosen: str | None, file: str, found: OpList) -> Iterat
             for role, title, cell in zip(roles, heading, its_row, strict=True):
                 entry.take(role, title, cell)
             entry.denied |= ("opset" in roles and not entry.opsets) or ("type" in roles and not entry.types)
-            for aside in re.findall(r"\(([^()]*)\)", name):
+            bare = re.sub(r"\s*\([^()]*\)", "", name)
+            parts = [cells.split_name(part) for part in re.split(r"\s*[,/;]\s*", bare)]
+            for aside in (*re.findall(r"\(([^()]*)\)", name), *(rest for _, rest in parts)):
                 entry.take("notes", "", aside)
-            parts = re.split(r"\s*[,/;]\s*", re.sub(r"\s*\([^()]*\)", "", name))
-            keys = [key for part in parts if (key := cells.op_of(part, its_domain))]
+            keys = [key for part, _ in parts if (key := cells.op_of(part, its_domain))]
             if name and not keys:
                 found.warnings.append(f"{file}, line {line}: {name[:60]!r} is not the name of an op.")
             yield from ((key, entry) for key in keys)
@@ -212,7 +209,7 @@ def _list(block: Block) -> Iterator[tuple[Key, Entry]]:
         ops: list[tuple[Key, str]] = []
         said: list[str] = []
         for cell in row:
-            name, rest = (cell, "") if cells.op_of(cell) else re.split(r"(?=\()| |: |$", cell, maxsplit=1)
+            name, rest = cells.split_name(cell)
             key = cells.op_of(name)
             is_bare = not rest or rest.startswith("(")
             is_name = cells.is_known(key) or "." in name or (several and not cells.is_cautious(name))
@@ -224,7 +221,7 @@ def _list(block: Block) -> Iterator[tuple[Key, Entry]]:
             said[:2] = ["-".join(said[:2])]
         for key, rest in ops:
             entry = Entry(line)
-            for cell in filter(None, (re.sub(r"^[- :]+(?=\D)", "", rest), *said)):
+            for cell in filter(None, (rest, *said)):
                 entry.take_unnamed(cell)
             entry.take("about", "", "".join(comment).strip())
             yield key, entry

@@ -304,7 +304,8 @@ def from_verdicts(verdicts: Iterable[Verdict], name: str, version: str, publishe
     working, refusals = learn(verdicts, {".".join(filter(None, key)) for key in ops})
     for op in working | {rule.op for rule in refusals if rule.traits} - {ANY_OP}:
         domain, _, bare = op.rpartition(".")
-        ops.setdefault((domain, bare), [Support()])
+        # What was measured of an op replaces the published remarks on it.
+        ops[domain, bare] = [Support(row.opsets) for row in ops.get((domain, bare), [Support()])]
     for rule in refusals:
         if not rule.traits:
             domain, _, bare = rule.op.rpartition(".")

@@ -23,7 +23,7 @@ _KINDS = (  # of ops, as vendors group them
 _FRAMEWORKS = r"tensorflow|tf|tflite|litert|keras|(?:py)?torch|aten|caffe2?|darknet|mxnet|paddle\w*|jax"
 _DENIES = re.compile(
     rf"(?:(?:{_FILLER}|that) )*{cells.DENIAL}(?: (?:{_FILLER}|work|releases?))*(?: (?:on|by|in|for) .*)?"
-    rf"|.*\b(?:following|these|below)\b.*\b{cells.DENIAL}\b.*|.*\b{cells.DENIAL} (?:onnx )?op\w*s"
+    rf"|.*\b(?:following|these|below)\b.*\b{cells.DENIAL}\b.*|.*\b{cells.DENIAL} (?:onnx )?op\w*s|not \w+"
 )
 
 
@@ -35,7 +35,8 @@ def denies(title: str) -> bool:
     """`Unsupported ops` and `Roadmap` do; `Dynamic shapes are unsupported` does not."""
     text = _words(re.sub(r"(?<=\w) *\(.*", "", title))
     affirms = re.search(r"\bsupported\b", re.sub(cells.DENIAL, "", text))
-    return not affirms and bool(_DENIES.fullmatch(text))
+    excepts = re.search(r"\bexcept(?: for| these| the following)?$", text)
+    return bool(excepts or (not affirms and _DENIES.fullmatch(text)))
 
 
 def is_foreign(title: str) -> bool:

@@ -176,6 +176,8 @@ def test_opsets(cell, spans):
         ("# Roadmap\nDet", "names no ONNX op as supported"),
         ("op,runs on\nConv,NPU\nDet,DSP", "names dsp, npu.*column='dsp'"),
         ("NPU ops:\nConv\nDSP ops:\nDet", "several titles.*section='NPU ops:'"),
+        ("All ops are supported except:\nDet", "names no ONNX op as supported"),
+        ("op,Broken\nConv,no\nDet,yes", "not clear what a yes under 'Broken' means"),
         ("op,NPU types,GPU types\nConv,int8,fp32", "several columns"),
         ("op,CPU,NPU\nConv,Y,N", "several columns.*column='CPU'"),
     ],
@@ -260,3 +262,9 @@ def test_a_backend_measures_its_own_table(tmp_path):
     unseen = parse("g (double[1,1,3] x) => (double[1,1,1] z) { y = Neg(x)  z = Conv(y, y) }")
     assert faults(unseen, measured) == faults(unseen, "onnxruntime") == [["Conv", "dtype"]]
     assert measured.version() == ot.check(tried[0], "onnxruntime").version
+
+
+def test_published_remarks_hold_for_the_ops_that_were_not_measured(table):
+    neg, relu = (parse(f"g (float[2] x) => (float[2] y) {{ y = {op}(x) }}") for op in ("Neg", "Relu"))
+    measured = ot.OpTable.measure("onnxruntime", [neg], published=table("Neg,slow\nRelu,slow"))
+    assert (faults(neg, measured), faults(relu, measured)) == ([], [["Relu", "remark"]])
