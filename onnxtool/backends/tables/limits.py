@@ -96,19 +96,22 @@ class Inspector:
         if limit.kind == "rank" and limit.low is not None and limit.high is not None:
             return self.breach(node, limit._replace(low=None)) or self.breach(node, limit._replace(high=None))
         batch = int(node.op in ("RNN", "GRU", "LSTM") and not _attributes(node).get("layout"))
-        for tensor in map(self._tensor, self._concerned(node, limit)):
-            name, shape = tensor.name, tensor.shape
+        roles = {value: name for name, value in _operands(node)}
+        for value in self._concerned(node, limit):
+            # Messages name the role, not the tensor, so that the summary can group like nodes.
+            role = f"its {'output' if value.producer is node else 'input'} {roles.get(value, '')}".strip()
+            _, _, shape, constant = self._tensor(value)
             if limit.kind == "constant":
-                if not tensor.constant:
-                    return "constant", f"{name} is not constant"
+                if not constant:
+                    return "constant", f"{role} is not constant"
             elif shape is None:
-                return "shape", f"the rank of {name} is unknown"
+                return "shape", f"the rank of {role} is unknown"
             elif limit.kind == "rank" and not limit.allows(len(shape)):
-                return "shape", f"{name} has rank {len(shape)}"
-            elif (limit.kind == "batch" and not limit.allows(list(shape[batch : batch + 1]))) or (
-                limit.kind == "static" and not all(isinstance(size, int) for size in shape)
-            ):
-                return "shape", f"{name} has the shape {shape_text(shape)}"
+                return "shape", f"{role} has rank {len(shape)}"
+            elif limit.kind == "batch" and not limit.allows(list(shape[batch : batch + 1])):
+                return "shape", f"the batch size of {role} is {shape_text(shape[batch : batch + 1])}"
+            elif limit.kind == "static" and not all(isinstance(size, int) for size in shape):
+                return "shape", f"{role} has a size that is not fixed"
         return None
 
     def _concerned(self, node: Node, limit: Limit) -> list[Value]:
@@ -144,7 +147,7 @@ class Inspector:
         if operand := operands.get(name):
             stored = operand.constant
             if stored is None or math.prod(stored.dims) > _MAX_VALUES:
-                return "constant", f"the values of {operand.name} are not known"
+                return "constant", f"the values of its input {name} are not known"
             value = self._graph.array(operand).ravel().tolist()
         elif name == "kernel_shape" and value is None and (weights := operands.get("W") or operands.get("w")):
             value = list((self._tensor(weights).shape or ())[2:]) or None

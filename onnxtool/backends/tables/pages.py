@@ -155,7 +155,7 @@ def _is_entry(cell: str) -> bool:
     if cell.endswith(":") or titles.denies(cell) or not titles.subject(cell):
         return False
     name, rest = cells.split_name(cell)
-    is_sentence = name in ("If", "Not", "Where") and re.match(r"[a-z]+ [a-z]", rest)
+    is_sentence = re.match(r"(If|Not|Where) [a-z]+ [a-z]", cell) and not cells.is_denial(rest)
     return not is_sentence and bool(cells.names_op(name) or re.fullmatch(rf"{cells.NAME}( \d\d?\b.*)?", cell))
 
 

@@ -23,7 +23,7 @@ _KINDS = (  # of ops, as vendors group them
 _FRAMEWORKS = r"tensorflow|tf|tflite|litert|keras|(?:py)?torch|aten|caffe2?|darknet|mxnet|paddle\w*|jax"
 _DENIES = re.compile(
     rf"(?:(?:{_FILLER}|that) )*{cells.DENIAL}(?: (?:{_FILLER}|work|releases?))*(?: (?:on|by|in|for) .*)?"
-    rf"|.*\b(?:following|these|below)\b.*\b{cells.DENIAL}\b.*|.*\b{cells.DENIAL} (?:onnx )?op\w*s|not \w+"
+    rf"|.*\b(?:following|these|below)\b.*\b{cells.DENIAL}\b.*|.*\b{cells.DENIAL} (?:onnx )?op\w*s|not \w+ed"
 )
 
 

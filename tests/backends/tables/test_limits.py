@@ -168,7 +168,10 @@ def test_columns_and_sentences_set_limits_too(table):
     npu = ot.OpTable(TABLES / "npu_limits.csv")
     assert set(npu.ops.remark) == {""}
     assert predict(npu, RELU) == []
-    assert predict(npu, RELU_5D)[0].message == 'npu_limits limits Relu to "Max rank: 4", but x has rank 5.'
+    assert (
+        predict(npu, RELU_5D)[0].message
+        == 'npu_limits limits Relu to "Max rank: 4", but its input X has rank 5.'
+    )
     for text in ("Op,Supported,Dynamic shapes\nRelu,✓,✗", "Static shapes only.\nRelu"):
         assert [[p.cause for p in predict(table(text), m)] for m in (RELU, RELU_OPEN)] == [[], ["shape"]]
 

@@ -6,6 +6,7 @@ import openpyxl
 import pytest
 
 import onnxtool as ot
+from onnxtool.graph.schemas import op_names
 from tests.support import DATA, parse
 
 TABLES = DATA / "op_tables"
@@ -119,6 +120,26 @@ def test_what_limits_nothing_is_no_remark(text, table):
 def test_a_bad_cell_costs_its_row(column, good, bad, message, table):
     with pytest.warns(UserWarning, match=f"line 3.*{message}"):
         assert failing(table(f"op,{column}\nRelu,{good}\nDet,{bad}")) == ["Det"]
+
+
+@pytest.mark.parametrize("case", [str, str.lower, str.upper])
+@pytest.mark.parametrize(
+    ("heading", "row"),
+    [
+        ("", "{}"),
+        ("", "- {}"),
+        ("", "\n{}"),
+        ("", "{} 6+"),
+        ("", "{} fp32"),
+        ("", "{},6+,fp32"),
+        ("", "{}: static shapes only"),
+        ("Op,Notes", "{},"),
+        ("|Op|Supported|\n|-|-|", "|{}|yes|"),
+    ],
+)
+def test_no_op_is_taken_for_a_word(heading, row, case, table):
+    ops = table("\n".join([heading, *(row.format(case(op)) for op in op_names())])).ops
+    assert list(ops.op[ops.supported & (ops.remark == "")]) == op_names()
 
 
 def test_the_tables_of_other_frameworks_are_left_out():
