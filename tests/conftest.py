@@ -1,4 +1,5 @@
 import os
+from traceback import walk_tb
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +19,19 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skip a test that Windows refuses a symbolic link of its own. If it refuses onnxtool, the test fails."""
+    try:
+        return (yield)
+    except OSError as error:
+        modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+        ours = any(name.startswith("onnxtool.") for name in modules)
+        if getattr(error, "winerror", 0) == 1314 and not ours:
+            pytest.skip("symbolic links cannot be made here")
+        raise
 
 
 @pytest.fixture(scope="session")

@@ -12,12 +12,12 @@ def join(words: Iterable[str]) -> str:
 
 
 def _quote_for_cmd(word: str) -> str:
+    if re.fullmatch(r"[\w+=:./\\~-]+", word):
+        return word
     # cmd expands %NAME% even inside quotes, so each percent sign stands outside them, escaped.
-    return "^%".join(map(_quote_part, word.split("%"))) or '""'
+    return "^%".join(part and _in_quotes(part) for part in word.split("%")) or '""'
 
 
-def _quote_part(text: str) -> str:
-    if re.fullmatch(r"[\w+=:./\\~-]*", text) and not text.endswith("\\"):
-        return text
+def _in_quotes(text: str) -> str:
     # Backslashes are special only before a quote. A doubled quote keeps cmd inside the quotes; \" does not.
     return '"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", text).replace('"', '""') + '"'

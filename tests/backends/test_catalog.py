@@ -5,6 +5,7 @@ import pytest
 import onnxtool as ot
 from onnxtool.backends import catalog
 from onnxtool.cli.main import main
+from tests.platforms import python
 
 
 @pytest.fixture
@@ -17,7 +18,7 @@ def package(tmp_path, monkeypatch):
         "[onnxtool.backends]\nacme = acme_npu:npu\nbroken = acme_npu:gone\n"
     )
     (tmp_path / "acme_npu.py").write_text(
-        "import onnxtool\nnpu = onnxtool.Command('true {model}', name='acme')"
+        "import onnxtool, sys\nnpu = onnxtool.Command([sys.executable, '-V', '{model}'], name='acme')"
     )
     monkeypatch.syspath_prepend(tmp_path)
 
@@ -58,5 +59,9 @@ def test_what_is_no_backend_is_refused(given, message):
 
 
 def test_flags_are_part_of_a_backends_identity():
-    plain = ot.Command("true {model}")
-    assert plain.with_flags("-O3").identity() != plain.identity() == ot.Command("true {model}").identity()
+    plain = ot.Command(python("pass", "{model}"))
+    assert (
+        plain.with_flags("-O3").identity()
+        != plain.identity()
+        == ot.Command(python("pass", "{model}")).identity()
+    )

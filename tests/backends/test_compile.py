@@ -1,5 +1,5 @@
 import os
-import shlex
+import subprocess
 
 import numpy as np
 import onnx
@@ -7,7 +7,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
-from onnxtool.cli.main import main
+from tests.platforms import COLON, posix_only
 from tests.support import CASES, parse
 
 RUNTIMES = ["onnxruntime", "openvino"]
@@ -30,11 +30,11 @@ def network():
 
 @pytest.mark.parametrize("backend", RUNTIMES)
 def test_the_files_compute_the_same_and_each_node_has_its_place(backend, tmp_path):
-    source = ot.load(network()).save(tmp_path / "-net: é.onnx", external_data=True)
+    source = ot.load(network()).save(tmp_path / f"-net{COLON} é模.onnx", external_data=True)
     result = ot.compile(
-        source, backend, out=tmp_path / "out é", shapes={"n": 1} if backend == "openvino" else None
+        source, backend, out=tmp_path / "out é模", shapes={"n": 1} if backend == "openvino" else None
     )
-    assert result.files == sorted((tmp_path / "out é").iterdir())
+    assert result.files == sorted((tmp_path / "out é模").iterdir())
     places = result.placement.set_index("name")
     assert list(places.fate) == ["folded", "fused", "fused", "removed", "kept"]
     assert places.kernel["conv, 1"] == places.kernel["relu"] != places.kernel["softmax"]
@@ -50,11 +50,11 @@ def test_the_files_compute_the_same_and_each_node_has_its_place(backend, tmp_pat
 
 @pytest.mark.parametrize("backend", RUNTIMES)
 def test_the_command_that_is_shown_makes_the_same_files(backend, tmp_path):
-    result = ot.compile(network(), backend, out=tmp_path)
+    result = ot.compile(network(), backend, out=tmp_path / "my build")
     for file in result.files:
         file.unlink()
-    assert main(shlex.split(result.command)[1:]) == 0
-    assert sorted(tmp_path.iterdir()) == result.files
+    subprocess.run(result.command, shell=True, check=True, capture_output=True)
+    assert sorted((tmp_path / "my build").iterdir()) == result.files
 
 
 def test_openvino_halves_weights_only_if_asked(tmp_path):
@@ -86,6 +86,13 @@ def test_a_refusal_points_at_its_node(case, backend, outputs, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_the_native_log_of_onnx_runtime_is_readable():
+    model = parse("g (float[2] x) => (float[2] y) <float[1] unused_weight = {1}> { y = Relu(x) }")
+    log = ot.compile(model, "onnxruntime").log
+    assert "Removing initializer 'unused_weight'" in log
+    assert "\0" not in log
+
+
 def test_a_crash_of_the_runtime_is_a_result():
     assert ot.compile(CASES / "ort_transpose_cast_matmul_crash.onnx", "onnxruntime").status == "crash"
 
@@ -100,6 +107,7 @@ def test_flags_reach_check_too():
     assert ot.check(ot.samples.load("fusion"), resolve("onnxruntime").with_flags("--level=none")).ok
 
 
+@posix_only("names that are not Unicode")
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 def test_a_path_that_is_not_utf8_is_not_the_models_fault(backend, tmp_path):
     folder = tmp_path / os.fsdecode(b"caf\xe9")

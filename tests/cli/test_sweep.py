@@ -6,15 +6,21 @@ import json
 import pytest
 
 from onnxtool.cli.main import main
+from tests.platforms import program
 from tests.zoo.helpers import chain, write
 
 # Stands in for onnx-mlir: it succeeds noisily unless the model has a Det, where it crashes in silence.
-COMPILER = """#!/bin/sh
-echo "$@" >> "$0.calls"
-[ "$1" = --version ] && echo "onnx-mlir version 0.5.0" && exit
-for word; do case "$word" in *.onnx) model=$word;; esac; done
-grep -q Det "$model" && kill -SEGV $$
-echo "a harmless warning" >&2
+COMPILER = """import faulthandler, sys
+from pathlib import Path
+words = sys.argv[1:]
+with Path(sys.argv[0]).with_name("onnx-mlir.calls").open("a") as calls:
+    print(*words, file=calls)
+if words == ["--version"]:
+    print("onnx-mlir version 0.5.0")
+elif any(b"Det" in Path(word).read_bytes() for word in words if word.endswith(".onnx")):
+    faulthandler._read_null()
+else:
+    print("a harmless warning", file=sys.stderr)
 """
 
 
@@ -30,8 +36,7 @@ def zoo(tmp_path, monkeypatch):
 
 @pytest.fixture
 def calls(tmp_path, monkeypatch):
-    write(tmp_path, {"bin/onnx-mlir": COMPILER.encode()})
-    (tmp_path / "bin" / "onnx-mlir").chmod(0o755)
+    program(tmp_path / "bin" / "onnx-mlir", COMPILER)
     monkeypatch.setenv("ONNX_MLIR_HOME", str(tmp_path))
     return tmp_path / "bin" / "onnx-mlir.calls"
 

@@ -8,8 +8,7 @@ from onnxtool.core import log, process, progress, shell, worker
 from tests.core.test_worker import gone
 from tests.platforms import SEGFAULT, WINDOWS, python
 
-FLOOD = """
-import os
+FLOOD = """import os
 with open({counter!r}, "ab", buffering=0) as counter:
     for _ in range({blocks}):
         os.write(1, b"y" * 9_999 + b"\\n")

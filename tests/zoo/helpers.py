@@ -1,7 +1,6 @@
 """Small zoos, and ONNX Runtime with a diary and a few ways to misbehave."""
 
 import os
-import signal
 import time
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 import onnx
 
 from onnxtool.backends.onnxruntime.backend import OnnxRuntime
+from tests.platforms import segfault
 from tests.support import parse
 
 
@@ -67,7 +67,7 @@ class Watched(OnnxRuntime):
         with self.diary.open("a") as diary:
             print(path.stem, os.getpid(), os.getppid(), file=diary)
         if path.stem == "crash":
-            os.kill(os.getpid(), signal.SIGSEGV)
+            segfault()
         if path.stem == "hog":
             self.held = np.ones(600_000_000, np.uint8)
         if path.stem in ("hang", "hog") or "wait" in path.stem:

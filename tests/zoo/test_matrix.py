@@ -6,6 +6,7 @@ import onnxtool as ot
 from onnxtool.backends.onnxruntime.backend import OnnxRuntime
 from onnxtool.cli.main import main
 from onnxtool.zoo import suite
+from tests.platforms import python
 
 
 class Flawed(OnnxRuntime):
@@ -41,7 +42,7 @@ def test_random_ops_sequences_and_text_are_judged_fairly():
 
 
 def test_a_compiler_that_runs_nothing():
-    row = ot.matrix(ot.Command("true {model}"), ops="Neg").ops.iloc[0]
+    row = ot.matrix(ot.Command(python("pass", "{model}")), ops="Neg").ops.iloc[0]
     assert (row.compiles, row.status) == (2, "supported") and row[["runs", "right"]].isna().all()
 
 

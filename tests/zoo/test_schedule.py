@@ -1,7 +1,6 @@
 """Killing, cancelling, and others' executors."""
 
 import os
-import signal
 import subprocess
 import sys
 from collections import Counter
@@ -56,7 +55,7 @@ def test_a_killed_sweep_resumes(backend, tmp_path):
             assert [sweeping.stdout.readline() for _ in range(3)] == ["a.onnx\n", "b.onnx\n", "c.onnx\n"]
             worker, _ = waiting(backend)
         finally:
-            sweeping.send_signal(signal.SIGKILL)
+            sweeping.kill()
     until(lambda: is_gone(worker))
     backend.gate.touch()
     result = ot.sweep(tmp_path / "zoo", backend, out=tmp_path / "out")

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import onnxtool as ot
 from onnxtool.zoo.tally import order
+from tests.platforms import SEGFAULT, WINDOWS, posix_only, python
 from tests.support import CASES, parse
 from tests.zoo.helpers import Watched, chain, column, weighted, write, write_external
 
@@ -29,7 +30,8 @@ def zoo(tmp_path_factory):
         "a/._model.onnx": b"\0\5\26\7",
     }
     folder = write(tmp_path_factory.mktemp("zoo [1]"), models)
-    (folder / "a" / "loop").symlink_to(folder)
+    if not WINDOWS:
+        (folder / "a" / "loop").symlink_to(folder)
     return folder
 
 
@@ -114,8 +116,12 @@ def test_patterns_and_lists(zoo, monkeypatch, source, names):
     assert list(ot.sweep(source).models.model) == names
 
 
-def test_models_in_memory_and_odd_files(tmp_path):
+def test_models_in_memory():
     assert list(ot.sweep([chain("Relu"), chain("Abs")]).models.model) == ["g", "g (2)"]
+
+
+@posix_only("pipes in folders, and names that are not Unicode")
+def test_odd_files(tmp_path):
     write(tmp_path, {os.fsdecode(b"caf\xe9.onnx"): b"junk"})
     os.mkfifo(tmp_path / "pipe.onnx")
     (tmp_path / "dangling.onnx").symlink_to("nowhere")
@@ -150,7 +156,7 @@ def test_ops_only_compiles_nothing_but_asks_a_table(zoo, tmp_path):
 
 def test_flags_reach_their_model_only(tmp_path):
     folder = write(tmp_path / "zoo", {"gpt2-10.onnx": chain("Relu"), "bert.onnx": chain("Relu")})
-    picky = ot.Command(["sh", "-c", 'test "$*" = "-O1 a b"', "{model}"], name="picky")
+    picky = ot.Command(python("sys.exit(sys.argv[2:] != ['-O1', 'a b'])", "{model}"), name="picky")
     for flags in ({"gpt2-*": "-O1 'a b'"}, {"gpt2-10.onnx": {"picky": ["-O1", "a b"]}}):
         result = ot.sweep(folder, picky, flags=flags, out=tmp_path / "out")
         assert column(result, "ok") == {"bert.onnx": False, "gpt2-10.onnx": True}
@@ -168,7 +174,7 @@ def test_a_crash_a_hang_and_too_much_memory_cost_a_row_each(tmp_path):
         [folder / name for name in ("crash.onnx", "hog.onnx", "last.onnx")], backend, memory="500MB", jobs=1
     )
     assert column(result, "status") == {"crash.onnx": "crash", "hog.onnx": "memory", "last.onnx": "ok"}
-    assert "SIGSEGV" in column(result, "error")["crash.onnx"]
+    assert SEGFAULT in column(result, "error")["crash.onnx"]
     hung = ot.sweep(folder, backend, model="hang", timeout=0.2)
     assert (hung.models.status[0], hung.totals.undiagnosed[0], hung.ops.onnxruntime[0]) == (
         "timeout",

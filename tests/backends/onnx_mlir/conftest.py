@@ -1,9 +1,9 @@
 import json
-import shlex
-import sys
 from pathlib import Path
 
 import pytest
+
+from tests.platforms import program
 
 
 class Machine:
@@ -17,12 +17,11 @@ class Machine:
         self.set("calls")
 
     def install(self, name, folder=None):
-        script = (folder or self.bin) / name
-        script.parent.mkdir(parents=True, exist_ok=True)
-        command = shlex.join([sys.executable, "-IS", str(Path(__file__).with_name("stand_in.py")), name])
-        script.write_text(f'#!/bin/sh\nulimit -c 0\nexec {command} "$@"\n')
-        script.chmod(0o755)
-        return script
+        stand_in = str(Path(__file__).with_name("stand_in.py"))
+        source = (
+            f"import runpy, sys; sys.argv.insert(1, {name!r}); runpy.run_path({stand_in!r}, {{}}, '__main__')"
+        )
+        return program((folder or self.bin) / name, source)
 
     def set(self, name, text=""):
         (self.state / name).write_text(text)

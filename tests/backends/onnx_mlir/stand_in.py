@@ -110,7 +110,12 @@ def main():
     with (STATE / "calls").open("a") as calls:
         calls.write(json.dumps([name, *words]) + "\n")
     code = compiler(words) if name == "onnx-mlir" else engine(words)
-    if code < 0:
+    if code < 0 and sys.platform == "win32":
+        code = 0xC0000409 - (1 << 32)  # how an abort ends there
+    elif code < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         os.kill(os.getpid(), signal.Signals(-code))
     sys.exit(code)
 

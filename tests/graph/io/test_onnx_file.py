@@ -78,13 +78,17 @@ def test_what_is_no_model_is_named(data, cause):
         ot.load(data)
 
 
+def test_a_dangling_link_is_called_that(tmp_path):
+    (tmp_path / "link.onnx").symlink_to("gone")
+    with pytest.raises(ot.ModelError, match="link to gone"):
+        ot.load(tmp_path / "link.onnx")
+
+
 def test_wrong_paths_and_things(tmp_path):
     ot.samples.path("fusion", folder=tmp_path)
-    (tmp_path / "link.onnx").symlink_to("gone")
     for source, remedy in [
         (tmp_path, "such as .*fusion.onnx"),
         (tmp_path / "fuson.onnx", "mean 'fusion.onnx'"),
-        (tmp_path / "link.onnx", "link to gone"),
         (3, "Give a path"),
     ]:
         with pytest.raises(ot.ModelError, match=remedy):

@@ -103,7 +103,8 @@ def test_the_shared_blobs_open_no_other_door(tmp_path, trick):
 def test_data_outside_the_folder_is_refused(tmp_path, location):
     (tmp_path / "secret").write_bytes(WEIGHT.tobytes())
     path = external(tmp_path / "model", location.format(tmp_path))
-    (tmp_path / "model" / "link").symlink_to(tmp_path / "secret")
+    if location == "link":
+        (tmp_path / "model" / "link").symlink_to(tmp_path / "secret")
     model = ot.load(path)
     assert "outside the model's folder" in model.problems.message.item()
     for use in (lambda: model.weight("w"), lambda: model.save(tmp_path / "copy.onnx")):
