@@ -73,6 +73,8 @@ def _role(title: str, filled: list[str]) -> str:
         return "barred" if role == "types" else "denial" if answers * 2 >= len(filled) else "limit"
     if cells.parses(cells.types_of, re.sub(r"support\w*", "", words)):
         return "type"
+    if re.fullmatch(r"[a-z]pu|dsp", words):
+        return "target"
     if role or not filled:
         role = "about" if role == "mapping" and not filled else role
         return "types" if words == "type" and typed else role or ("target" if "support" in words else "limit")

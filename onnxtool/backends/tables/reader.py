@@ -11,12 +11,13 @@ from pathlib import Path
 from onnxtool.backends.tables import cells, columns, titles
 from onnxtool.backends.tables.cells import Key
 from onnxtool.backends.tables.entries import Entry, role_of, supports
-from onnxtool.backends.tables.pages import OP_HEADING, Block, Page
+from onnxtool.backends.tables.pages import OP_HEADING, Block, Page, Row
 from onnxtool.backends.tables.remarks import read_remark
 from onnxtool.backends.tables.support import Support
 from onnxtool.core.errors import InputError, did_you_mean
 
 MAX_BYTES = 4 << 20
+_MAX_PEERS = 500
 _DOMAIN_ROW = re.compile(r"(?i)(?:\w+ )?domain:? +\*?([\w.]+)\*?")
 _DOMAIN_OPSETS = re.compile(r"([a-z]\w*(?:\.\w+)+) ?\(([^()]*)\)")  # ai.onnx(6-12, 13+)
 
@@ -38,8 +39,13 @@ def read_list(path: Path, data: bytes, column: str | None, sections: Sequence[st
     general = tuple(text for text in page.prose if read_remark(text, ("", ""))[1:] == ((),))
     listed: dict[Key, list[Entry]] = {}
     ruled_out: list[tuple[Key, Entry]] = []
-    for block, doubt in _chosen(blocks, sections, path.name):
-        for key, entry in _table(block, column, path.name, found) if block.heading else _list(block):
+    chosen = list(_chosen(blocks, sections, path.name))
+    alike: dict[tuple[str, ...], list[Row]] = {}
+    for block, _ in chosen:
+        alike.setdefault(tuple(block.heading), []).extend(block.rows)
+    for block, doubt in chosen:
+        peers = alike[tuple(block.heading)][:_MAX_PEERS]
+        for key, entry in _table(block, peers, column, path.name, found) if block.heading else _list(block):
             if doubt is None:
                 ruled_out.append((key, replace(entry, denied=True)))
             else:
@@ -137,8 +143,11 @@ def _quoted(texts: list[str]) -> str:
     return ", ".join(repr(text[:80]) for text in texts[:20]) or "no titles"
 
 
-def _table(block: Block, chosen: str | None, file: str, found: OpList) -> Iterator[tuple[Key, Entry]]:
-    lines = [block.heading, *(row for _, row in block.rows)]
+def _table(
+    block: Block, peers: list[Row], chosen: str | None, file: str, found: OpList
+) -> Iterator[tuple[Key, Entry]]:
+    """`peers`, the page's rows under the same heading, show what an `X` or a `CPU` stands against."""
+    lines = [block.heading, *(row for _, row in (*block.rows, *peers))]
     used = sorted({i for row in lines for i, cell in enumerate(row) if cell})
     heading, *rows = ([row[i] if i < len(row) else "" for i in used] for row in lines)
     table = [list(column) for column in zip(*rows, strict=True)]

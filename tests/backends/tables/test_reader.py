@@ -47,6 +47,8 @@ def test_ticks(heading, encoding, table):
         "Operator,Notes\nRelu,\nDet 3x3,",
         "Relu\n# CPU\nDet",
         "- Det\n  - small matrices\n  - one core\n- Relu",
+        "Op,Runs on\nRelu,NPU\nLinear algebra,\nDet,CPU",
+        "Op,NPU\nRelu,✓\n\nMaths\nOp,NPU\nDet,X",
         "Relu\nDet - coming soon",
         "Relu\nDet (Q3)",
         "Relu\nDet,CPU",

@@ -178,6 +178,7 @@ def test_opsets(cell, spans):
         ("NPU ops:\nConv\nDSP ops:\nDet", "several titles.*section='NPU ops:'"),
         ("All ops are supported except:\nDet", "names no ONNX op as supported"),
         ("op,Broken\nConv,no\nDet,yes", "not clear what a yes under 'Broken' means"),
+        ("op,CPU,NPU\nConv,Y,", "several columns"),
         ("op,NPU types,GPU types\nConv,int8,fp32", "several columns"),
         ("op,CPU,NPU\nConv,Y,N", "several columns.*column='CPU'"),
     ],
