@@ -262,7 +262,7 @@ class HubSource(RemoteSource):
             "revision": place.revision,
             "endpoint": place.endpoint,
         }
-        if "tqdm_class" in inspect.signature(hf_hub_download).parameters:  # 0.36 draws its own bar
+        if "tqdm_class" in inspect.signature(hf_hub_download).parameters:  # 0.36 and 1.0 draw their own
             options["tqdm_class"] = hub_client.bar(self.name, self.size)
         try:
             path = Path(
