@@ -34,6 +34,11 @@ def pytest_runtest_call():
         raise
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_ledger(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def browser():
     """Shared, since a process can have only one Playwright running."""

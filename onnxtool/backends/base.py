@@ -83,6 +83,14 @@ class Backend:
         """Compile and run. The outcome's value holds the outputs by name."""
         return worker.call(_run, self, graph, inputs, timeout=timeout, memory=memory)
 
+    def products(self, stem: str) -> list[str]:
+        """What `build` is sure to write, the main file first, so that `compile` can refuse early."""
+        return []
+
+    def sources(self) -> list[Path]:
+        """The user's files that this backend was read from, which no output may replace."""
+        return []
+
     def is_product(self, suffix: str) -> bool:
         """Whether an `out` that ends in `suffix` names the file to make, not a folder."""
         return False

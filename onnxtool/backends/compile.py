@@ -22,6 +22,7 @@ from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.graph.io.sidecars import ModelOutput
 from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.model import Model, load
 
@@ -109,26 +110,22 @@ class Launch:
         """The log goes to the current watcher. Cancelling raises `Cancelled`, and leaves nothing behind."""
         start = time.perf_counter()
         folder, stem, suffix = self._destination()
+        named = stem + suffix if suffix else ""
+        read = [*self.model.graph.files, *self.backend.sources()]
+        output = ModelOutput(folder, named=named, maker="compile" if self._out else "", protect=read)
+        output.check(self.backend.products(stem)[1 if named else 0 :])
         progress.report(f"Compiling on {self.backend.name}")
-        new = [parent for parent in (folder, *folder.parents) if not os.path.exists(parent)]
-        made: list[Path] = []
-        try:
-            with contextlib.suppress(Abandon), files.staged(folder, protect=self.model.graph.files) as stage:
-                self._build = build = Build(
-                    self._graph, self._file, stage, stem=stem, suffix=suffix, timeout=self._timeout
-                )
-                build.aliases[str(stage)] = str(folder)
-                outcome = self.backend.build(build)
-                if not outcome.ok:
-                    build.findings = self._explain(build, outcome)
-                    raise Abandon
-                _anchor_links(stage)
-                made = sorted(folder / path.relative_to(stage) for path in stage.rglob("*") if path.is_file())
-        finally:
-            for parent in new:
-                with contextlib.suppress(OSError):
-                    parent.rmdir()  # only if it stayed empty
-        return CompileResult(self, build, outcome, made, time.perf_counter() - start)
+        with contextlib.suppress(Abandon), output.staged() as stage:
+            self._build = build = Build(
+                self._graph, self._file, stage, stem=stem, suffix=suffix, timeout=self._timeout
+            )
+            build.aliases[str(stage)] = str(folder)
+            outcome = self.backend.build(build)
+            if not outcome.ok:
+                build.findings = self._explain(build, outcome)
+                raise Abandon
+            _anchor_links(stage)
+        return CompileResult(self, build, outcome, output.written, time.perf_counter() - start)
 
     def _destination(self) -> tuple[Path, str, str]:
         out = self._out or cleanup.new_folder()

@@ -3,6 +3,7 @@
 import argparse
 
 from onnxtool.cli import common
+from onnxtool.core import files
 from onnxtool.core.display import printable, text_table
 
 
@@ -22,6 +23,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from onnxtool.diagnose.diff.verb import diff
 
+    if args.out:
+        files.named(args.out).check()
     result = diff(args.before, args.after, weights=not args.no_weights)
     if args.out:
         result.save(args.out)

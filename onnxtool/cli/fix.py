@@ -18,9 +18,13 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from onnxtool.model import load
     from onnxtool.repair.fix import fix
 
-    result = fix(args.model, args.backend, **run_options(args))
+    model = load(args.model)
+    if args.out:
+        model.graph.output(args.out, external_data=model.graph.has_sidecar)  # refuses before the slow work
+    result = fix(model, args.backend, **run_options(args))
     if args.out and (result.ok or args.partial):
         result.notes.append(f"Wrote {result.save(args.out)}.")
     elif args.out:

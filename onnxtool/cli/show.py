@@ -15,7 +15,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from onnxtool.core import progress
+    from onnxtool.core import files, progress
     from onnxtool.core.display import printable
     from onnxtool.core.errors import InputError
     from onnxtool.draw import layout
@@ -33,6 +33,8 @@ def run(args: argparse.Namespace) -> int:
         picture_format(args.out)  # before any slow work
     with progress.shown():
         model = load(args.model)
+        if args.out is not None:
+            files.named(args.out, protect=model.graph.files).check()
         problems = list(faults(model.graph))
         if args.backend:
             from onnxtool.diagnose.check.verb import check

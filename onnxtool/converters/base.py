@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, ClassVar
 
 from onnxtool.backends.base import Backend
@@ -40,6 +41,14 @@ class Converter(Backend):
     def read(self, source: Any) -> Model | None:
         """Open a source in a format that `load` does not know; None if it is not this converter's."""
         return None
+
+    def beside(self, stem: str) -> list[str]:
+        """The files that `write` makes besides the main one, so that what is in their way is found early."""
+        return []
+
+    def recognize(self, folder: Path) -> list[Path]:
+        """The files in `folder` that show by their content that this converter wrote them as they are."""
+        return []
 
     def survey(self, job: Job) -> list[Problem]:
         """Everything that is known to stop the conversion before it starts."""

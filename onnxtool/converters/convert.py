@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import os
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from onnxtool.converters.job import ConversionError, Job
 from onnxtool.converters.result import ConvertResult
 from onnxtool.core import cleanup, files, progress
 from onnxtool.core.errors import InputError, OutputError, did_you_mean
+from onnxtool.graph.io.sidecars import ModelOutput
 from onnxtool.model import Model
 
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".xml")  # by these, other tools decide how to read a file
@@ -36,7 +38,7 @@ def convert(
     with progress.shown():
         model, chain = _plan(model, to)
         _check_options(chain, options)
-        protect = model.graph.files
+        place = _place(chain[-1], model, out)
         results: list[ConvertResult] = []
         for converter in chain:
             last = results[-1] if results else None
@@ -44,7 +46,7 @@ def convert(
                 model = converter.read(last.files[0]) or last.model or model
             job = Job(converter, model, {k: options.get(k, v) for k, v in converter.defaults().items()})
             job.input = last.job.path if last else None
-            _run(job, out if converter is chain[-1] else None, protect)
+            _run(job, *(place if converter is chain[-1] else _place(converter, model, None)))
             results.append(converter.result_type(job))
             if not results[-1].ok:
                 break
@@ -80,44 +82,62 @@ def _check_options(chain: list[Converter], options: dict[str, Any]) -> None:
             raise InputError(f"`{name}` is True or False, not {options[name]!r}.")
 
 
-def _run(job: Job, out: files.PathLike | None, protect: list[Path]) -> None:
+def _run(job: Job, output: files.Output, name: str) -> None:
     converter = job.converter
     progress.report(f"Converting to {converter.target}")
     try:
         job.findings = converter.survey(job)
         if job.findings:
             return
-        folder, name = _place(job, out)
-        with files.staged(folder, protect=protect) as stage:
+        with output.staged() as stage:
             job.path = stage / name
             job.value = converter.write(job, **job.options)
-            written = sorted(file.relative_to(stage) for file in stage.rglob("*") if file.is_file())
     except ConversionError as error:
         job.findings, job.error = error.findings, error.__cause__
         return
-    job.path = folder / name
-    job.files = sorted((folder / file for file in written), key=lambda file: file != job.path)
+    job.path = output.folder / name
+    job.files = sorted(output.written, key=lambda file: file != job.path)
 
 
-def _place(job: Job, out: files.PathLike | None) -> tuple[Path, str]:
-    """The output's folder, and the main file's name in it, which is empty if the folder is the output."""
-    suffix = job.converter.suffix
+class _Converted(ModelOutput):
+    def __init__(self, converter: Converter, folder: Path, **facts: Any) -> None:
+        super().__init__(folder, **facts)
+        self._converter = converter
+
+    def recognized(self) -> Collection[Path]:
+        return [*super().recognized(), *self._converter.recognize(self.folder)]
+
+
+def _place(converter: Converter, model: Model, out: files.PathLike | None) -> tuple[files.Output, str]:
+    """Where the files go, with nothing in their way, and the main one's name, unless that is the folder."""
+    folder, name, is_named = _names(converter, model, out)
+    maker = "" if out is None else f"convert {converter.target}"
+    output = _Converted(
+        converter, folder, named=name if is_named else "", maker=maker, protect=model.graph.files
+    )
+    output.check(filter(None, [name, *converter.beside(Path(name).stem)]))
+    return output, name
+
+
+def _names(converter: Converter, model: Model, out: files.PathLike | None) -> tuple[Path, str, bool]:
+    """The folder, the main file's name in it, and whether the user chose that name."""
+    suffix = converter.suffix
     if out is not None and not (isinstance(out, str | os.PathLike) and os.fspath(out)):
         raise InputError(f"`out` is a path, not {out!r}.")
     path = cleanup.new_folder() if out is None else Path(out).expanduser().absolute()
-    names_file = isinstance(out, FilePath) or job.converter.is_product(path.suffix)
+    names_file = isinstance(out, FilePath) or converter.is_product(path.suffix)
     if suffix and names_file and not (os.path.isdir(path) or str(out).endswith(("/", os.sep))):
         if path.suffix.lower() != suffix and path.suffix.lower() in _MODEL_SUFFIXES:
             raise InputError(
-                f"{path.name} would pass for another format than {job.converter.target}. "
+                f"{path.name} would pass for another format than {converter.target}. "
                 f"Call it {path.stem}{suffix}."
             )
-        return path.parent, path.name
+        return path.parent, path.name, True
     if os.path.isfile(path):
         remedy = f"Give a name that ends in {suffix}, or another folder" if suffix else "Choose another name"
         raise OutputError(f"{path} is taken as the folder to write into, but it is a file. {remedy}.")
-    stem = re.sub(r"\.(onnx|xml|json)$", "", job.model.name, flags=re.IGNORECASE)
-    return path, suffix and (re.sub(r"[^\w.-]+", "_", stem).strip(".")[:60] or "model") + suffix
+    stem = re.sub(r"\.(onnx|xml|json)$", "", model.name, flags=re.IGNORECASE)
+    return path, suffix and (re.sub(r"[^\w.-]+", "_", stem).strip(".")[:60] or "model") + suffix, False
 
 
 def _listed(written: list[Path]) -> str:

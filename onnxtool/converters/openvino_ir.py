@@ -20,6 +20,9 @@ class ToIr(Converter):
     formats = ("onnx", "openvino")
     suffix = ".xml"
 
+    def beside(self, stem: str) -> list[str]:
+        return [f"{stem}.bin"]
+
     def survey(self, job: Job) -> list[Problem]:
         return openvino_read.survey(job.model.graph, lambda item: None)
 

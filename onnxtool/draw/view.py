@@ -57,6 +57,7 @@ class View:
 
     def save(self, path: files.PathLike, title: str) -> Path:
         content: str | bytes
+        files.named(path, protect=self.graph.files).check()
         match picture_format(path):
             case ".svg":
                 content = svg.render(self.picture())

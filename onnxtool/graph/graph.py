@@ -15,10 +15,12 @@ from onnx import ModelProto, TypeProto
 
 from onnxtool.core import collector
 from onnxtool.core.errors import InputError, ModelError
-from onnxtool.core.files import PathLike, staged
+from onnxtool.core.files import PathLike
 from onnxtool.graph import walk
 from onnxtool.graph.index import Index, Node, Scope, Value, in_order, opsets_of
-from onnxtool.graph.io.weights import Weights
+from onnxtool.graph.io import wire
+from onnxtool.graph.io.sidecars import ModelOutput
+from onnxtool.graph.io.weights import Weights, location
 
 Format = Literal["onnx", "openvino"]
 
@@ -97,10 +99,20 @@ class Graph(abc.ABC):
                     stack += scope.outputs
         return found
 
-    @cached_property
+    @property
     def files(self) -> list[Path]:
-        """The user's files that this graph rests on. Pass them as `protect` when writing."""
-        return self.weights.owned(self.proto)
+        """The user's files that were read for this graph. Pass them as `protect` when writing."""
+        return self.weights.owned()
+
+    @property
+    def has_sidecar(self) -> bool:
+        """Whether some weights lie in a file beside the model's."""
+        return any(location(tensor) not in (None, wire.IN_SOURCE) for tensor in walk.tensors(self.proto))
+
+    def protect(self, paths: Iterable[Path]) -> Self:
+        """Count these among the `files`, also of every graph that shares these weights."""
+        self.weights.read_with.update(path.absolute() for path in paths)
+        return self
 
     def array(self, value: Value) -> np.ndarray[Any, Any]:
         """The data of an initializer or a Constant."""
@@ -152,10 +164,20 @@ class Graph(abc.ABC):
     def save(self, path: PathLike, *, external_data: bool | None = None) -> Path:
         """Write atomically, in the form that the suffix names."""
         path = Path(path).expanduser().absolute()
+        with self.output(path, external_data=external_data).staged() as stage:
+            self.write(stage / path.name, external_data=external_data)
+        return path
+
+    def output(self, path: PathLike, *, external_data: bool | None = None) -> ModelOutput:
+        """Where `save` would write. Raises if it would refuse, so ask before any long work."""
+        path = Path(path).expanduser().absolute()
         if (self.suffix == ".xml") != (path.suffix.lower() == ".xml"):
             raise InputError(
                 "`save` keeps the format: IR goes to an .xml file, ONNX to any other. Use `convert`."
             )
-        with staged(path.parent, protect=self.files) as stage:
-            self.write(stage / path.name, external_data=external_data)
-        return path
+        output = ModelOutput(path.parent, named=path.name, maker="save", protect=self.files)
+        if self.suffix == ".xml":
+            output.check([f"{path.stem}.bin"])
+        else:
+            output.check([f"{path.name}.data"] if external_data else [])
+        return output

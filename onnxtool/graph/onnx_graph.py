@@ -73,7 +73,7 @@ def _opens_in_place(graph: Graph) -> bool:
         if not isinstance(source, FileSource) or not isinstance(data, FileSource):
             return False
         if (
-            data.path.resolve() != source.path.parent.resolve() / (name or "")
+            data.local().resolve() != source.path.parent.resolve() / (name or "")
             or data.path.stat().st_nlink > 1
         ):
             return False

@@ -13,9 +13,6 @@ from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.experiment.closeness import percent
-from onnxtool.graph import walk
-from onnxtool.graph.io import wire
-from onnxtool.graph.io.weights import location
 from onnxtool.model import Model
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Verdict
@@ -110,8 +107,8 @@ class FixResult(Result):
     def save(self, path: PathLike) -> Path:
         """Write `model`, with its weights beside it if the original had them so."""
         original = self.history[0].before if self.history else self.model
-        external = any(location(t) not in (None, wire.IN_SOURCE) for t in walk.tensors(original.graph.proto))
-        return self.model.save(path, external_data=external or None)
+        self.model.graph.protect(original.graph.files)
+        return self.model.save(path, external_data=original.graph.has_sidecar or None)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

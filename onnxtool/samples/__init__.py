@@ -37,7 +37,10 @@ def load(name: str) -> _model.Model:
 def path(name: str, *, folder: files.PathLike | None = None) -> Path:
     """A sample as `<name>.onnx`, in `folder` or else in a temporary one."""
     data = _build(name).SerializeToString()
-    return files.write(Path(folder or cleanup.new_folder()) / f"{name}.onnx", data)
+    output = files.Output(folder or cleanup.new_folder(), maker="sample" if folder else "")
+    with output.staged() as stage:
+        (stage / f"{name}.onnx").write_bytes(data)
+    return output.written[0]
 
 
 def _build(name: str) -> models.ModelProto:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import html
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
@@ -99,7 +101,12 @@ class Steps(w.VBox):
         )
         self._skip = button("Skip", "Leave this problem, and go to the next", self.skip)
         self._path = w.Text(placeholder="fixed.onnx")
-        save = button("Save", "Write the model as it is now", lambda: self.save(self._path.value))
+        save = button("Save", "Write the model as it is now", self._save_or_ask)
+        self._question = w.HTML()
+        replace = button("Replace", "Write over that file", self._replace, button_style="danger")
+        keep = button("Keep it", "Write nothing", self._withdraw)
+        self._asking = w.HBox([self._question, replace, keep]).add_class("ot-toolbar").add_class("ot-asking")
+        self._path.observe(lambda _: self._withdraw(), "value")
         self._table = _ProblemTable(wrap="message")
         self._table.observe(self.job.guard(self._row_chosen), "selected")
         self._offer, self._pictures, self._reproducer, self._proof, self._done, self._code = (
@@ -119,6 +126,7 @@ class Steps(w.VBox):
             self._proof,
             self._done,
             self._saving,
+            self._asking,
             self._code,
         ]
         for name in ("ot-frame", "ot-steps", "tex2jax_ignore", "mathjax_ignore"):
@@ -141,6 +149,7 @@ class Steps(w.VBox):
         self._path.value = f"{self._walk.start.name}-fixed.onnx"
         self._undo.disabled, self._find.button_style = True, "primary"
         visible(self._saving, False)
+        self._withdraw()
         self.findings = []
         self.model = self._walk.start
 
@@ -212,6 +221,23 @@ class Steps(w.VBox):
 
         self.job.run(work, title="Saving")
 
+    def _save_or_ask(self) -> None:
+        """The box holds a name that we suggested, so a file of that name is not yet given up."""
+        path = Path(self._path.value).expanduser()
+        if self.result is None or not os.path.isfile(path):
+            self.save(self._path.value)
+            return
+        self.result.model.graph.output(path)  # no question if the answer cannot be followed
+        self._question.value = f"<b>{html.escape(path.name)}</b> exists already."
+        visible(self._asking, True)
+
+    def _replace(self) -> None:
+        self._withdraw()
+        self.save(self._path.value)
+
+    def _withdraw(self) -> None:
+        visible(self._asking, False)
+
     def close(self) -> None:
         for part in self.children:
             close_all(part)
@@ -220,6 +246,7 @@ class Steps(w.VBox):
     def _change(self, title: str, action: Callable[[_Walk], None]) -> None:
         walk = self._walk
         self._forget_pick()
+        self._withdraw()
         # If the job is cancelled, nothing may stay that speaks of the model before it.
         self.result = self._table.frame = None
         self._table.empty, self._proof.value = _UNTESTED, ""

@@ -57,7 +57,7 @@ class Entry(abc.ABC):
 
         def bring(part: str, target: Path) -> None:
             if not (target.is_file() and sha256(target) == self.digest(part)):
-                with files.staged(target.parent) as stage:
+                with files.named(target).staged() as stage:
                     fetch(part, stage / target.name)
 
         check_location(self.name)

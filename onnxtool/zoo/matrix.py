@@ -21,6 +21,7 @@ from onnxtool.zoo import reports, schedule, suite, tally
 from onnxtool.zoo.examine import Options
 from onnxtool.zoo.records import Row
 from onnxtool.zoo.result import Reported, frame
+from onnxtool.zoo.saving import ReportFolder, read_for
 from onnxtool.zoo.sweep import seconds
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ TIMEOUT = 60.0
 STEPS = ("compiles", "runs", "right")
 _DEFAULT_BACKENDS = ("onnxruntime", "openvino", "iree")
 _EXPANDED = " (expanded)"
+_TABLES = ("ops", "cases", "totals")
 _STAGES = ("compile", "run", "numbers")
 
 
@@ -50,12 +52,15 @@ def matrix(
     folder = None if out is None else Path(out).expanduser().absolute()
     with progress.shown():
         targets = schedule.targets(backends or list(_installed()))
+        saved = folder and ReportFolder(
+            folder, "matrix", _TABLES, prefix="matrix-", protect=read_for((), targets)
+        )
         options = Options(suite.running, seconds(timeout))
         run = schedule.Run(_choose(suite.cases(), ops), lambda _: targets, options, fresh=fresh)
         run.complete(folder, executor=executor, jobs=jobs)
         result = MatrixResult(run.rows, schedule.versions(targets), reused=run.reused)
-        if folder:
-            result._save_all(folder, "matrix", "matrix-")
+        if saved:
+            result._save_all(saved)
         return result
 
 

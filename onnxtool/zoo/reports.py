@@ -52,28 +52,22 @@ class Document:
 
 
 def check_suffix(path: files.PathLike) -> None:
-    if Path(path).suffix.lower() not in _FORMS:
-        raise InputError(f"Cannot tell the format of {path}. End the name with one of: {', '.join(_FORMS)}.")
+    if Path(path).suffix.lower() not in FORMS:
+        raise InputError(f"Cannot tell the format of {path}. End the name with one of: {', '.join(FORMS)}.")
 
 
-def save(path: files.PathLike, document: Document) -> Path:
+def save(path: files.PathLike, document: Document, protect: Iterable[Path]) -> Path:
     check_suffix(path)
     path = Path(path).expanduser().absolute()
-    return _write(path.parent, {path.name: _FORMS[path.suffix.lower()](document)})[0]
+    write(files.named(path, protect=protect), {path.name: FORMS[path.suffix.lower()](document)})
+    return path
 
 
-def save_all(document: Document, folder: Path, stem: str, prefix: str) -> list[Path]:
-    """`stem` as Markdown, HTML and JSON, and a CSV file for each table, named after it behind `prefix`."""
-    texts = {stem + suffix: form(document) for suffix, form in _FORMS.items() if suffix != ".csv"}
-    return _write(folder, texts | {f"{prefix}{name}.csv": _csv(document, name) for name in document.tables})
-
-
-def _write(folder: Path, texts: Mapping[str, Iterable[str]]) -> list[Path]:
-    with files.staged(folder) as stage:
+def write(output: files.Output, texts: Mapping[str, Iterable[str]]) -> None:
+    with output.staged() as stage:
         for name, pieces in texts.items():
             with (stage / name).open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
                 file.writelines(pieces)
-    return [folder / name for name in texts]
 
 
 def plain(document: Document) -> dict[str, Any]:
@@ -107,12 +101,16 @@ def _csv_text(text: str) -> str:
     return _FORMULA.sub(r"\1'", printable(without_paths(text)))
 
 
-def _csv(document: Document, name: str) -> Iterator[str]:
+def csv_cell(cell: Any) -> str:
+    return _csv_text(_text(cell))
+
+
+def csv_lines(document: Document, name: str) -> Iterator[str]:
     table, line = document.tables[name], io.StringIO()
     writer = csv.writer(line)
     header = document.columns.get(name) or next(iter(table()))
     for cells in itertools.chain([header], (record.values() for record in table())):
-        writer.writerow(_csv_text(_text(cell)) for cell in cells)
+        writer.writerow(map(csv_cell, cells))
         yield line.getvalue()
         line.seek(0)
         line.truncate()
@@ -168,9 +166,9 @@ def _html(document: Document) -> Iterator[str]:
     yield f'<script type="module">{script}</script></html>\n'
 
 
-_FORMS: dict[str, Callable[[Document], Iterator[str]]] = {
+FORMS: dict[str, Callable[[Document], Iterator[str]]] = {
     ".md": markdown,
     ".html": _html,
     ".json": _json,
-    ".csv": lambda document: _csv(document, next(iter(document.tables))),
+    ".csv": lambda document: csv_lines(document, next(iter(document.tables))),
 }

@@ -17,6 +17,7 @@ from onnxtool.model import Model
 from onnxtool.zoo import layout, reports, tally
 from onnxtool.zoo.find import choose_one
 from onnxtool.zoo.records import COLUMNS, Row
+from onnxtool.zoo.saving import ReportFolder, read_for
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,13 +45,15 @@ class Reported(Result):
 
     def save(self, path: PathLike) -> Path:
         """Write the report that the suffix names: .md, .html, .json, or .csv (the main table)."""
-        return reports.save(path, self._document())
+        return reports.save(
+            path, self._document(), read_for([r.entry for r in self.rows], [r.target for r in self.rows])
+        )
 
     def to_dict(self) -> dict[str, Any]:
         return reports.plain(self._document())
 
-    def _save_all(self, folder: Path, stem: str, prefix: str = "") -> None:
-        self.files = reports.save_all(self._document(), folder, stem, prefix)
+    def _save_all(self, folder: ReportFolder) -> None:
+        self.files = folder.save(self._document())
 
     def _head(self) -> dict[str, Any]:
         return {"format_version": JSON_VERSION, "ok": self.ok, "headline": self.headline, "notes": self.notes}

@@ -11,6 +11,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from onnxtool.core import files
 from onnxtool.core.errors import InputError, OutputError
 from onnxtool.zoo.entry import Entry
 from onnxtool.zoo.records import Facts, Verdict
@@ -30,6 +31,8 @@ def key(*pieces: Any) -> str:
 def opened(folder: Path | None) -> Iterator[Store]:
     """The store in `folder`; without one, a store that lasts for the block."""
     path = folder / FILE if folder else ""  # SQLite's name for a temporary database
+    if folder:
+        files.named(folder / FILE).check()
     try:
         if folder:
             folder.mkdir(parents=True, exist_ok=True)
@@ -37,7 +40,11 @@ def opened(folder: Path | None) -> Iterator[Store]:
         raise OutputError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.") from error
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=60, isolation_level=None)) as database:
-            if (version := database.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
+            tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
+            version = database.execute("PRAGMA user_version").fetchone()[0]
+            if version <= VERSION and tables.difference(_TABLES):
+                raise OutputError(f"{path} is another program's database. Choose another folder.")
+            if version > VERSION:
                 raise InputError(
                     f"{path} has format {version}, and this onnxtool reads up to {VERSION}. "
                     "Upgrade onnxtool, or choose another folder."

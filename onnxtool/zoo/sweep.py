@@ -17,7 +17,9 @@ from onnxtool.zoo.examine import Options, compiling, predicting
 from onnxtool.zoo.find import choose, find
 from onnxtool.zoo.flags import assign
 from onnxtool.zoo.result import SweepResult
+from onnxtool.zoo.saving import ReportFolder, read_for
 
+_TABLES = ("models", "ops", "totals", "priorities")
 _MARK = ".onnxtool"  # in a folder of downloads that a sweep has made
 
 
@@ -78,6 +80,7 @@ def sweep(
         entries = find(source, exclude=downloads if ours else None)
         flagged = assign(flags, entries, targets)
         entries = entries if model is None else choose(entries, os.fspath(model))
+        saved = folder and ReportFolder(folder, "report", _TABLES, protect=read_for(entries, targets))
         if keep and folder:
             files.write(downloads / _MARK, "")
         run = schedule.Run(entries, lambda e: flagged.get(e.name, targets), options, first=first, fresh=fresh)
@@ -89,8 +92,8 @@ def sweep(
             reused=run.reused,
             downloads=options.keep,
         )
-        if folder:
-            result._save_all(folder, "report")
+        if saved:
+            result._save_all(saved)
         return result
 
 

@@ -46,7 +46,15 @@ def test_the_whole_walk(lab, notebook):
     expect(steps.locator(".ot-done summary")).to_have_count(3)
 
     steps.locator(".ot-saving input").fill("mended.onnx")
+    (lab.folder / "mended.onnx").write_text("mine")
     press("Save")
+    expect(steps.locator(".ot-asking")).to_contain_text("mended.onnx exists already")
+    steps.screenshot(path="/tmp/outputs_ask.png")
+    press("Keep it")
+    expect(steps.locator(".ot-asking")).to_be_hidden()
+    assert (lab.folder / "mended.onnx").read_text() == "mine"
+    press("Save")
+    press("Replace")
     expect(steps.locator(".ot-code")).to_contain_text("result.save('mended.onnx')")
     saved = (lab.folder / "mended.onnx").read_bytes()
     (lab.folder / "mended.onnx").unlink()

@@ -39,5 +39,5 @@ def test_a_damaged_store_and_a_file_in_the_way(out):
     (out / store.FILE).write_text("no database" * 100)
     with pytest.raises(ot.OutputError, match="damaged"):
         ot.sweep([chain("Relu")], out=out)
-    with pytest.raises(ot.OutputError, match="Cannot make the folder"):
+    with pytest.raises(ot.OutputError, match="not a folder"):
         ot.sweep([chain("Relu")], out=out / store.FILE)

@@ -57,6 +57,9 @@ class Iree(Program):
     def version(self) -> str:
         return _version()
 
+    def products(self, stem: str) -> list[str]:
+        return [f"{stem}.vmfb", f"{stem}.mlir"]
+
     def is_product(self, suffix: str) -> bool:
         return suffix == ".vmfb"
 

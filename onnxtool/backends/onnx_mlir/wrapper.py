@@ -52,12 +52,15 @@ def _contained(launcher: launchers.Container, transcript: Transcript, parsed: ar
         return launcher.run(transcript, words)
     model = next((path for path in models if path.suffix != ".json"), models[-1])
     base = Path(parsed.base or model.with_suffix("")).absolute()
-    with contextlib.suppress(Abandon), files.staged(base.parent, protect=models) as stage:
+    suffix = arguments.TARGETS[parsed.target or "--EmitLib"]
+    # The command line is the compiler's own, by which this is the file that the user asks for.
+    output = files.Output(base.parent, named=base.name + suffix, maker="compile", protect=models)
+    with contextlib.suppress(Abandon), output.staged() as stage:
         transcript.aliases[str(stage)] = str(base.parent)
         outcome = launcher.run(transcript, words, stage / base.name)
         if not outcome.ok:
             raise Abandon
-    is_binary = not arguments.TARGETS[parsed.target or "--EmitLib"].endswith(".mlir")
+    is_binary = not suffix.endswith(".mlir")
     if outcome.ok and is_binary and sys.platform != "linux":
         transcript.say(f"Warning: {LINUX_ONLY}")
     return outcome

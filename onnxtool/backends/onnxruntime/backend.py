@@ -66,6 +66,9 @@ class OnnxRuntime(Backend):
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
         return feeds.run_onnxruntime(loaded, inputs)
 
+    def products(self, stem: str) -> list[str]:
+        return [f"{stem}.optimized.onnx"]
+
     def is_product(self, suffix: str) -> bool:
         return suffix == ".onnx"
 

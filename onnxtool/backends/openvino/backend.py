@@ -70,6 +70,9 @@ class OpenVino(Backend):
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
         return feeds.run_openvino(loaded, inputs)
 
+    def products(self, stem: str) -> list[str]:
+        return [f"{stem}.xml", f"{stem}.bin"]
+
     def is_product(self, suffix: str) -> bool:
         return suffix == ".xml"
 

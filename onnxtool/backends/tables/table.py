@@ -70,6 +70,7 @@ class OpTable(Backend):
         if len(data) > MAX_BYTES:
             raise InputError(f"{path} is over {MAX_BYTES >> 20} MB, too large for a list of ops.")
         self.name, self._version = path.stem, ""
+        self._files = [path.absolute()]
         self._refusals: list[Refusal] | None = None  # None in a vendor's list
         if path.suffix.lower() == ".json":
             self._restore(path, data)
@@ -138,7 +139,10 @@ class OpTable(Backend):
         """Write the table as a `.json` file that `OpTable` reads. `accept` is not saved."""
         if Path(path).suffix.lower() != ".json":
             raise InputError(f"A table is saved as JSON, so its name must end in .json, unlike {path}.")
-        return files.write(path, self._serialized())
+        return files.write(path, self._serialized(), protect=self._files)
+
+    def sources(self) -> list[Path]:
+        return self._files
 
     def version(self) -> str:
         return self._version
@@ -158,6 +162,7 @@ class OpTable(Backend):
         raise BackendError(f"{self.name} is a table, not a compiler. Use `check`, or give a `Command`.")
 
     def predict(self, graph: Graph) -> list[Problem]:
+        graph.protect(self._files)
         listed = {(domain, fold(op)): rows for (domain, op), rows in self._ops.items()}
         measured = {} if self._refusals is None else traits(graph)
         refusals: dict[str, list[Refusal]] = {}
@@ -312,6 +317,7 @@ def from_verdicts(verdicts: Iterable[Verdict], name: str, version: str, publishe
             ops[domain, bare] = []
     table = OpTable.__new__(OpTable)
     table.name, table._version, table._ops, table._unknown = name, version, ops, []
+    table._files = published._files if published else []
     table._refusals = [rule for rule in refusals if rule.traits]
     return table
 

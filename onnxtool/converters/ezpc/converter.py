@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from onnxtool.converters.base import Converter
@@ -14,6 +16,7 @@ from onnxtool.converters.ezpc.frontend.translate import ASSUMED_SIZE, Frontend
 from onnxtool.converters.ezpc.pipeline import Compilation, check_ring
 from onnxtool.converters.ezpc.result import EzpcResult
 from onnxtool.converters.job import ConversionError, Job
+from onnxtool.core import files
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.graph.graph import Graph
@@ -25,6 +28,13 @@ from onnxtool.model import Model
 SCALE = 12
 BITLENGTH = 64
 _SQUASHING = ("Sigmoid", "Tanh")  # one-to-one, so the client learns nothing more from their inputs
+_SEEN = 64 << 20
+_LOOKS = {
+    "model.ezpc": rb"(?s)\(\* Fixed point with scale .*\n}\n",
+    "names.json": rb'(?s){\n "format": "onnxtool-ezpc-names",.*',
+    "ast.json": rb'(?s){\n "format": "onnxtool-ezpc-ast",.*',
+    "weights.txt": rb"[-\d\n]*",
+}
 
 
 class EzpcConverter(Converter):
@@ -33,6 +43,16 @@ class EzpcConverter(Converter):
     name = target = "ezpc"
     handlers = HANDLERS
     result_type = EzpcResult
+
+    def beside(self, stem: str) -> list[str]:
+        return list(_LOOKS)
+
+    def recognize(self, folder: Path) -> list[Path]:
+        alike = [
+            name for name, look in _LOOKS.items() if re.fullmatch(look, files.head(folder / name, _SEEN))
+        ]
+        # Any list of numbers looks like the weights, so they count only beside the names.
+        return files.written_together(folder / name for name in alike) if "names.json" in alike else []
 
     def nodes(self, job: Job) -> Iterable[Node]:
         graph = job.model.graph

@@ -40,7 +40,7 @@ class HetuExporter(Exporter):
             model = trace(*recording.load(path), path.stem)
         except (InputError, TypeError, ValueError, KeyError) as error:
             raise ModelError(f"{path.name} is not a whole Hetu recording: {error}") from error
-        model.graph.files = [path, path.with_suffix(".npz")]
+        model.graph.protect([path, path.with_suffix(".npz")])
         return model
 
 

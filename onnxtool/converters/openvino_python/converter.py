@@ -39,6 +39,9 @@ class OpenVinoPython(Converter):
         openvino = sys.modules.get("openvino")  # whoever has such a model has imported it
         return live.Snapshot(source) if openvino and isinstance(source, openvino.Model) else None
 
+    def beside(self, stem: str) -> list[str]:
+        return [f"{stem}.weights.npz"]
+
     def nodes(self, job: Job) -> Iterable[Node]:
         return job.model.graph.nodes if job.model.graph.format == "openvino" else []
 

@@ -15,6 +15,7 @@ from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.io import wire
+from onnxtool.graph.io.source import ChangedFile
 from onnxtool.graph.types import tensor_bytes, type_of, type_text
 
 Tensor = TensorProto | SparseTensorProto
@@ -47,6 +48,8 @@ class Content:
             progress.report(f"Reading the weights of {self.graph.name}")
         try:
             array = self.graph.weights.array(tensor)
+        except ChangedFile:
+            raise  # the old weights are gone, so "no changes" could be false
         except ModelError as error:
             self.unread[str(error)] = None
             return kind, b""

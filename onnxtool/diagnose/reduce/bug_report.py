@@ -148,11 +148,6 @@ def _numbers(specimen: Specimen, expected: str) -> str:
     )
 
 
-def is_report(folder: Path) -> bool:
-    readme = folder / "README.md"
-    return readme.is_file() and readme.read_bytes().startswith(_TITLE.encode())
-
-
 def _write_values(folder: Path, stem: str, values: list[Any], items: Mapping[str, Any]) -> str:
     """Store `items` as ONNX test data, and return the Python that reads them back."""
     entries = []

@@ -173,8 +173,9 @@ def reduce(
     The other options are those of `compare`.
     """
     with progress.shown():
-        out = None if out is None else saving.report_folder(out)
         model = load(model)
+        if out is not None:
+            saving.check(out, model.graph)
         if model.graph.format != "onnx" and (lost := next(iter(unreadable_weights(model.graph)), None)):
             raise ModelError(f"{model.name} cannot be reduced without its weights. {lost.message}")
         if node is not None and not (isinstance(node, Integral) and 0 <= node < len(model.graph.nodes)):

@@ -80,6 +80,8 @@ def _graph(model: ModelProto, source: Source, name: str, *, verbatim: bool = Fal
         raise _NoModel(f"{source.name} has no graph: it is incomplete, or no ONNX model. Export it again.")
     graph = OnnxGraph(model, Weights(source), name, verbatim=verbatim)
     _ = graph.index  # the limits on nodes and nesting apply now, not at some later use
+    if source.owned():
+        graph.weights.pin(model)
     return graph
 
 

@@ -70,6 +70,10 @@ class MissingFile(ModelError):
     """A file is not where it should be."""
 
 
+class ChangedFile(ModelError):
+    """A file is no longer the one that the model was opened with."""
+
+
 class ForbiddenLocation(ModelError):
     """External data that lies outside the model's folder."""
 
@@ -135,22 +139,23 @@ class FileSource(Source):
         self._stamp = self._stat()
         self.size = self._stamp[0]
         self.stamp = self.path, self._stamp
+        self._siblings: dict[str, Source] = {}
 
     @property
     def title(self) -> str:
         cached = [part for part in self.path.parts if part.startswith("models--")]
         return hub_title(cached[-1].rpartition("--")[2], self.name) if cached else super().title
 
-    def _stat(self) -> tuple[int, int]:
+    def _stat(self) -> tuple[int, int, int]:
         try:
             stat = self.path.stat()
         except OSError as error:
             raise ModelError(f"Cannot read {self.path}: {error.strerror}. Check the path.") from error
-        return stat.st_size, stat.st_mtime_ns
+        return stat.st_size, stat.st_mtime_ns, stat.st_ino
 
     def local(self) -> Path:
         if self._stat() != self._stamp:
-            raise ModelError(f"{self.path} has changed since it was opened. Load it again.")
+            raise ChangedFile(f"{self.path} has changed since it was opened. Load it again.")
         return self.path
 
     def read(self, offset: int, length: int) -> bytes:
@@ -162,6 +167,14 @@ class FileSource(Source):
             raise ModelError(f"Cannot read {self.path}: {error.strerror}. Check its permissions.") from error
 
     def sibling(self, location: str) -> Source:
+        """Always the file as it was first seen, so that a later export cannot pass for it."""
+        if location not in self._siblings:
+            found = self._find(location)
+            self.local()  # weights that turn up beside another model are that one's
+            self._siblings[location] = found
+        return self._siblings[location]
+
+    def _find(self, location: str) -> Source:
         check_location(location)
         homes = _homes(self.path)
         for path in (home / location for home in homes):
@@ -174,7 +187,7 @@ class FileSource(Source):
         raise MissingFile(f"The weights file {location} is missing. Put it beside {self.name}.")
 
     def owned(self) -> list[Path]:
-        return [self.path]
+        return [self.path, *(path for other in self._siblings.values() for path in other.owned())]
 
 
 class BytesSource(Source):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,7 @@ class Weights:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._files: dict[str, Source] = {wire.IN_SOURCE: source}
+        self.read_with: set[Path] = set()
 
     def file(self, name: str) -> Source:
         if name not in self._files:
@@ -129,15 +131,15 @@ class Weights:
                 stamps.append(None)
         return stamps
 
-    def owned(self, model: ModelProto) -> list[Path]:
-        """The user's files that `model` rests on."""
-        paths = self.source.owned()
-        for name in {location(tensor) for tensor in walk.tensors(model)} - {None, wire.IN_SOURCE, ZEROS}:
-            try:
-                paths += self.file(name or "").owned() if paths else []
-            except ModelError:
-                continue  # what is missing cannot be overwritten
-        return paths
+    def pin(self, model: ModelProto) -> None:
+        """Open each file that `model` points into, so that any later change to it is noticed."""
+        for name in {location(tensor) for tensor in walk.tensors(model)} - {None, ZEROS}:
+            with contextlib.suppress(ModelError):  # a row of `problems` tells
+                self.file(name or "")
+
+    def owned(self) -> list[Path]:
+        """The user's files that were read for this model, whether or not it still uses them."""
+        return [*self.source.owned(), *self.read_with]
 
 
 def set_aside(model: ModelProto, name: str = "model") -> tuple[ModelProto, Source]:

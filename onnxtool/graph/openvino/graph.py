@@ -45,18 +45,18 @@ class OpenVinoGraph(Graph):
         return ir_ports.input_role(node.op, position)
 
     def cut(self, nodes: Iterable[Node], outputs: Sequence[Value] | None = None) -> Graph:
-        return _from_folder(ir_cut.cut(self, nodes, outputs=outputs), self.name)
+        return _from_folder(ir_cut.cut(self, nodes, outputs=outputs), self.name).protect(self.files)
 
     def with_weights(self, data: Mapping[Value, bytes]) -> Graph:
         """A copy in which these constants hold other bytes."""
-        return _from_folder(ir_cut.with_weights(self, data), self.name)
+        return _from_folder(ir_cut.with_weights(self, data), self.name).protect(self.files)
 
     def with_xml(self, xml: bytes) -> OpenVinoGraph:
         """Another net over the same .bin, which is not copied."""
         weights = ir_edit.weights_path(self)
         pair = IrFiles(BytesSource(xml, "model.xml"), weights=FileSource(weights) if weights else None)
         proto = ir_graph.to_proto(ir_xml.parse(pair), pair.weights_name)
-        return OpenVinoGraph(proto, IrWeights(pair), self.name, verbatim=True)
+        return OpenVinoGraph(proto, IrWeights(pair), self.name, verbatim=True).protect(self.files)
 
     def write(self, path: Path, *, external_data: bool | None = None) -> None:
         if path.suffix != self.suffix:

@@ -129,10 +129,6 @@ class IrWeights(Weights):
             whole.raw_data = data[: tensor_bytes(tensor)]
         return whole
 
-    def owned(self, model: Any) -> list[Path]:
-        paths = self.source.owned()
-        return [*paths, *(path.with_name(self.source.weights_name) for path in paths)]
-
 
 def _unpack(data: bytes, element_type: str, shape: list[int]) -> np.ndarray[Any, Any]:
     import openvino

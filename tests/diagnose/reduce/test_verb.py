@@ -152,7 +152,7 @@ def test_a_report_replaces_an_earlier_one_but_no_other_file(tmp_path):
         parse("g (bool[4] x, bool[4] z) => (bool[4] y) { y = Where(x, z, z) }"),
     )
     (tmp_path / "README.md").write_text("My project")
-    with pytest.raises(ot.OutputError, match="would replace"):
+    with pytest.raises(ot.OutputError, match="is in the way"):
         ot.reduce(one, "onnxruntime", out=tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["My project"]
     ot.reduce(two, "onnxruntime", out=tmp_path / "report")
