@@ -10,6 +10,7 @@ import pytest
 
 WINDOWS = sys.platform == "win32"
 COLON = "" if WINDOWS else ":"  # for odd file names; Windows allows none
+EXE = ".exe" if WINDOWS else ""
 SEGFAULT = "killed by an access violation (0xC0000005)" if WINDOWS else "killed by SIGSEGV"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -60,7 +61,9 @@ class Transcript:
     def run(self, argv: Sequence[str | Path], *, inner: Mapping[str, Path] | None = None) -> Outcome:
         """Run a program. `inner` maps paths in its output, not in its command, to this machine's."""
         self.announce(argv)
-        self.aliases |= {path: self.translate(str(ours)) for path, ours in (inner or {}).items()}
+        for path, ours in (inner or {}).items():
+            folder = self.translate(str(ours))
+            self.aliases |= {f"{path}/": folder + os.sep, path: folder}
         return self.step(
             lambda timeout: process.run([str(word) for word in argv], timeout=timeout, memory=self.memory)
         )

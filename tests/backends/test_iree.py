@@ -5,6 +5,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
+from tests.platforms import COLON
 from tests.support import CASES, missing, parse
 
 OLD = parse(
@@ -31,7 +32,7 @@ def linked(result):
 
 
 def test_a_line_of_mlir_leads_to_an_unnamed_node_in_a_body(tmp_path):
-    result = ot.compile(OLD, "iree", out=tmp_path / "a:1:2 é")
+    result = ot.compile(OLD, "iree", out=tmp_path / f"a{COLON}1{COLON}2 é")
     assert result.problems[["output", "cause"]].values.tolist() == [["p", "op"]]
     assert linked(result) == set(result.problems.node)
     assert not list(tmp_path.iterdir())

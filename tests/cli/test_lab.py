@@ -19,7 +19,7 @@ def test_an_edited_tutorial_is_kept_and_a_deleted_one_comes_back(tmp_path):
     second.unlink()
     main(["lab", str(tmp_path), "--copy-only"])
     assert first.read_text() == "my notes"
-    assert json.loads(second.read_text())["cells"]
+    assert json.loads(second.read_bytes())["cells"]
 
 
 @pytest.mark.browser

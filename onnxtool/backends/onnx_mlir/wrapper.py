@@ -35,6 +35,8 @@ def run(given: Sequence[str]) -> int:
     else:
         outcome = launcher.run(transcript, words)
     code = outcome.exit_code or 0
+    if code >= 1 << 31:  # a crash on Windows, which Python can pass on only as a signed number
+        return code - (1 << 32)
     return 128 - code if code < 0 else code
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.backends.onnx_mlir import TARGETS, log
+from tests.platforms import EXE, WINDOWS
 from tests.support import DATA, parse
 
 LOGS = DATA / "onnx_mlir" / "logs"
@@ -24,7 +25,7 @@ def test_a_recorded_failure_leads_to_its_node(run, installed):
     assert list(result.problems.name) == [run["node_at_fault"]]
     assert result.problems.node[0] in map(result.link, result.log.splitlines())
     assert result.status == {0: "ok", 14: "error", -6: "crash"}[run["exit_code"]]
-    assert result.exit_code == run["exit_code"]
+    assert result.exit_code == (0xC0000409 if WINDOWS and result.status == "crash" else run["exit_code"])
     assert bool(result.files) == result.ok
 
 
@@ -64,7 +65,7 @@ def test_each_target_lists_its_files(target, installed, tmp_path):
     assert tmp_path / f"model{TARGETS[target]}" in result.files
     assert sorted(tmp_path.iterdir()) == result.files
     assert bool(result.ir) == TARGETS[target].endswith(".mlir")
-    assert result.command.endswith(f"onnx-mlir {target} -O3 {FINE} -o {tmp_path}/model")
+    assert result.command.endswith(f"onnx-mlir{EXE} {target} -O3 {FINE} -o {tmp_path / 'model'}")
     assert result.version == "0.4.2"
 
 
@@ -100,7 +101,7 @@ def test_the_compiler_is_found_by_argument_then_home_then_path(installed, tmp_pa
     def found(*compiler):
         return ot.OnnxMlir(*compiler).about()
 
-    assert found() == str(installed.bin / "onnx-mlir")
+    assert found() == str(installed.bin / f"onnx-mlir{EXE}")
     home, own = (installed.install("onnx-mlir", tmp_path / name) for name in ("home/bin", "own"))
     monkeypatch.setenv("ONNX_MLIR_HOME", str(tmp_path / "home"))
     assert (found(), found(own)) == (str(home), str(own))

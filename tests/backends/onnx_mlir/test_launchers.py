@@ -9,6 +9,7 @@ import onnxtool as ot
 from onnxtool.backends.onnx_mlir.launchers import IMAGE
 from onnxtool.core import progress
 from onnxtool.core.errors import Cancelled
+from tests.platforms import WINDOWS, posix_only
 from tests.support import DATA, parse
 
 LOGS = DATA / "onnx_mlir" / "logs"
@@ -20,13 +21,13 @@ def values(call, option):
 
 
 def test_a_container_runs_as_the_user_and_its_log_has_the_users_paths(docker, tmp_path):
-    folder = tmp_path / '-a: "b", é'
+    folder = tmp_path / ("-a b, é" if WINDOWS else '-a: "b", é')
     folder.mkdir()
     model = shutil.copy(FINE, folder / "my net.onnx")
     result = ot.compile(model, "onnx-mlir", out=folder / "out")
     assert result.files == [folder / "out" / "my_net.so"]
     (call,) = docker.calls("run")
-    assert values(call, "--user") == [f"{os.geteuid()}:{os.getegid()}"]
+    assert values(call, "--user") == ([] if WINDOWS else [f"{os.geteuid()}:{os.getegid()}"])
     assert f'from "{model}"' in result.log
     assert f'Generated "{result.files[0]}"' in result.log
     assert ".onnxtool-" not in result.command
@@ -87,6 +88,7 @@ def test_a_missing_client_is_named(machine):
         ("docker", " Security Options:\n  rootless", [], False),
     ],
 )
+@posix_only("user ids")
 def test_rootless_engines_keep_the_files_the_users(engine, info, userns, as_user, machine):
     machine.install(engine)
     machine.set("image")

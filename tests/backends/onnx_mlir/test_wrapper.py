@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from onnxtool.cli.main import main
+from tests.platforms import WINDOWS
 from tests.support import DATA
 
 
@@ -33,6 +34,8 @@ def test_a_container_writes_where_the_compiler_would(words, made, docker, tmp_pa
 )
 def test_the_exit_status_is_passed_on(where, run, model, status, request):
     request.getfixturevalue(where).set("run", run)
+    if WINDOWS and (where, run) == ("installed", "crash_assert"):
+        status = 0xC0000409 - (1 << 32)
     assert main(["onnx-mlir", model]) == status
 
 
