@@ -49,7 +49,6 @@ def test_the_whole_walk(lab, notebook):
     (lab.folder / "mended.onnx").write_text("mine")
     press("Save")
     expect(steps.locator(".ot-asking")).to_contain_text("mended.onnx exists already")
-    steps.screenshot(path="/tmp/outputs_ask.png")
     press("Keep it")
     expect(steps.locator(".ot-asking")).to_be_hidden()
     assert (lab.folder / "mended.onnx").read_text() == "mine"
