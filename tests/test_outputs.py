@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 import onnxtool as ot
+from onnxtool.cli.main import main
 from tests.support import DATA, parse
 
 
@@ -47,6 +48,8 @@ VERBS = {
     "ezpc": (None, lambda out: ot.convert(net(), "ezpc", out=out)),
     "reduce": (None, lambda out: ot.reduce(ONE_FAULT, "onnxruntime", out=out)),
     "reduce twice": (None, lambda out: ot.reduce(TWO_FAULTS, "onnxruntime", out=out)),
+    "table": ("t.json", lambda out: ot.OpTable.measure("onnxruntime", [net()]).save(out / "t.json")),
+    "lab": (None, lambda out: main(["lab", str(out), "--copy-only"])),
     "sweep": (None, lambda out: ot.sweep([net()], out=out, jobs=1)),
 }
 
@@ -195,6 +198,31 @@ def test_a_sweep_keeps_its_op_table_and_other_databases(tmp_path):
         database.execute("CREATE TABLE mine (x)")
     with pytest.raises(ot.OutputError, match="another program"):
         ot.sweep([net()], out=tmp_path, jobs=1)
+
+
+def test_a_matrix_is_refused_before_it_runs(tmp_path):
+    (tmp_path / "matrix.md").write_text("mine")
+    with pytest.raises(ot.OutputError, match=r"matrix\.md"):
+        ot.matrix("onnxruntime", ops="Relu", out=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["matrix.md"]
+
+
+def test_a_moved_script_is_replaced_unless_it_was_edited(tmp_path):
+    for name in ("kept", "edited"):
+        ot.convert(net(1), "openvino-python", out=tmp_path / "made")
+        (tmp_path / "made").rename(tmp_path / name)
+    assert ot.convert(net(2), "openvino-python", out=tmp_path / "kept").ok
+    script = tmp_path / "edited" / "net.py"
+    script.write_text(script.read_text().replace("def build():", "def build():  # mine"))
+    os.utime(script, (0, script.stat().st_mtime + 60))
+    with pytest.raises(ot.OutputError, match=r"net\.py"):
+        ot.convert(net(2), "openvino-python", out=script.parent)
+
+
+def test_a_result_does_not_show_a_later_conversion(tmp_path):
+    first, _ = (ot.convert(net(fill), "openvino", out=tmp_path) for fill in (1, 2))
+    with pytest.raises(ot.ModelError, match="has changed"):
+        _ = first.model
 
 
 def test_all_that_fix_read_is_protected(tmp_path):

@@ -11,6 +11,7 @@ from onnxtool.converters.job import Job
 from onnxtool.core.display import count
 from onnxtool.core.result import Result
 from onnxtool.draw.cards import clip
+from onnxtool.graph.io.source import FileSource
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class ConvertResult(Result):
         self.source = job.model  # `problems` and `nodes` hold the ids of this model's nodes
         self.target = job.converter.target
         self.files = job.files
+        self._written = [FileSource(file) for file in job.files] if self.target in MODEL_FORMATS else []
         self.text = job.text if ok else None
         self.error = job.error  # what a failing handler raised
         self.earlier: list[ConvertResult] = []
@@ -49,7 +51,8 @@ class ConvertResult(Result):
     @cached_property
     def model(self) -> Model | None:
         """The converted model, if the target is a format that `load` opens."""
-        return load(self.files[0]) if self.files and self.target in MODEL_FORMATS else None
+        unchanged = [file.local() for file in self._written]  # a later conversion must not pass for this one
+        return load(unchanged[0]) if unchanged else None
 
     @cached_property
     def nodes(self) -> pd.DataFrame:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import re
 import sys
 import traceback
 from collections import Counter
@@ -20,11 +21,14 @@ from onnxtool.converters.base import Converter
 from onnxtool.converters.job import ConversionError, Job, explain
 from onnxtool.converters.openvino_python import live, verify
 from onnxtool.converters.openvino_python.handlers import handlers, node_factory, typed_call
+from onnxtool.core import files
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.registry import Entry, Registry
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.model import Model
+
+_SCRIPT = re.compile(rb'(?s)"""Rebuilds the model .*\n    print\("saved", path\)\r?\n')
 
 
 class OpenVinoPython(Converter):
@@ -41,6 +45,16 @@ class OpenVinoPython(Converter):
 
     def beside(self, stem: str) -> list[str]:
         return [f"{stem}.weights.npz"]
+
+    def recognize(self, folder: Path) -> list[Path]:
+        """A script is made to be edited. Only its weights, written at the same time, can vouch for it."""
+        found = []
+        for weights in folder.glob("*.weights.npz"):
+            script = weights.with_name(weights.name.removesuffix("weights.npz") + "py")
+            pair = files.written_together([script, weights])
+            if len(pair) == 2 and _SCRIPT.fullmatch(files.head(script, 64 << 20)):
+                found += pair
+        return found
 
     def nodes(self, job: Job) -> Iterable[Node]:
         return job.model.graph.nodes if job.model.graph.format == "openvino" else []

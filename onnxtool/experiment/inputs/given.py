@@ -53,8 +53,8 @@ def make_inputs(
 def _named(graph: Graph, given: Any) -> Mapping[str, Any]:
     if isinstance(given, str | os.PathLike):
         path = Path(given).expanduser()
-        graph.protect([path, *path.glob("*put_*.pb"), *path.glob("test_data_set_*/*")])
         try:
+            graph.protect([path, *path.glob("*put_*.pb"), *path.glob("test_data_set_*/*")])
             given = _read_folder(graph, path) if path.is_dir() else _read_file(graph, path)
         except OSError as error:
             raise InputError(f"Cannot read inputs from {path}: {error.strerror or error}.") from error

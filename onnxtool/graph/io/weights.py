@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from onnxtool.graph.io.source import BytesSource, Source
 from onnxtool.graph.types import tensor_bytes
 
 ZEROS = "#zeros"  # the location of a stand-in for a weight that is missing
+_LOCATION = re.compile(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])")  # the key, and its value's length
 
 
 def location(tensor: TensorProto) -> str | None:
@@ -133,9 +135,14 @@ class Weights:
 
     def pin(self, model: ModelProto) -> None:
         """Open each file that `model` points into, so that any later change to it is noticed."""
-        for name in {location(tensor) for tensor in walk.tensors(model)} - {None, ZEROS}:
-            with contextlib.suppress(ModelError):  # a row of `problems` tells
-                self.file(name or "")
+        # Searching the bytes is many times faster than visiting every node's attributes.
+        data, names = model.SerializeToString(), set()
+        for entry in _LOCATION.finditer(data):
+            length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(entry[1]))
+            names.add(data[entry.end() : entry.end() + length].decode(errors="replace"))
+        for name in names:
+            with contextlib.suppress(ModelError, OSError):  # a row of `problems` tells
+                self.file(name)
 
     def owned(self) -> list[Path]:
         """The user's files that were read for this model, whether or not it still uses them."""
