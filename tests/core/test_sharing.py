@@ -81,3 +81,18 @@ def test_the_reports_of_a_sweep_hold_no_path(tmp_path):
     assert "SECRET" in result.models.error[0]
     for path in result.files:
         assert str(tmp_path) not in path.read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("channels", [1, 16])  # a large weight stays in its file until it is written
+def test_a_bug_report_holds_no_remarks_of_weights_or_attributes(tmp_path, channels):
+    model = parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 19]>
+        g (double[1,{channels},4,4] x) => (double[1,{channels},2,2] y) {{ y = Conv<group = 1>(x, W) }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.ones((channels, channels, 3, 3)), "W"))
+    model.graph.node[0].attribute[0].doc_string = "SECRET"
+    for part in (model, *model.graph.initializer):
+        part.doc_string = "SECRET"
+        part.metadata_props.add(key="k", value="SECRET")
+    written = ot.reduce(model, "onnxruntime", out=tmp_path).files
+    assert written
+    assert not [path.name for path in written if b"SECRET" in path.read_bytes()]

@@ -25,6 +25,16 @@ def without_remarks(graph: Graph) -> Graph:
         for item in (body, *body.node, *body.value_info, *ends):
             item.ClearField("doc_string")
             item.ClearField("metadata_props")
+        for attribute in (attribute for node in body.node for attribute in node.attribute):
+            attribute.ClearField("doc_string")
+    for tensor in walk.tensors(edited.proto):
+        whole = graph.weights.tensor(tensor)  # a large one has its remarks in the file, beside its data
+        if whole.doc_string or whole.metadata_props:
+            tensor.CopyFrom(whole)
+            tensor.ClearField("doc_string")
+            tensor.ClearField("metadata_props")
+    edited.proto.ClearField("doc_string")
+    edited.proto.ClearField("metadata_props")
     return edited
 
 
