@@ -1,6 +1,7 @@
 from . import converters as converters
 from . import samples as samples
 from .backends.base import Backend as Backend
+from .backends.catalog import backend as backend
 from .backends.command import Command as Command
 from .backends.compile import compile as compile
 from .backends.onnx_mlir import OnnxMlir as OnnxMlir

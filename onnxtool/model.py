@@ -114,7 +114,9 @@ class Model:
         self, path: PathLike, *, problems: Any = None, boxes: int | None = None, shapes: bool = False
     ) -> Path:
         """Write what `svg` draws as `.svg`, `.png`, `.dot`, or `.html`: an offline page with tables too."""
-        return self._view(problems, boxes, shapes).save(path, self.title)
+        from onnxtool.draw.saving import save
+
+        return save(self._view(problems, boxes, shapes), path, self.title)
 
     def _view(self, problems: Any, boxes: int | None, shapes: bool) -> View:
         from onnxtool.draw.view import View

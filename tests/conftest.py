@@ -1,4 +1,5 @@
 import os
+import sys
 from traceback import walk_tb
 
 import pytest
@@ -37,6 +38,14 @@ def pytest_runtest_call():
 @pytest.fixture(scope="session", autouse=True)
 def _own_ledger(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
+@pytest.fixture(autouse=True)
+def _nothing_remembered():
+    """A test may patch what the memory of verdicts cannot see."""
+    yield
+    if memory := sys.modules.get("onnxtool.experiment.memory"):
+        memory.SHARED.clear()
 
 
 @pytest.fixture(scope="session")

@@ -22,7 +22,10 @@ class Flawed(OnnxRuntime):
             for node in graph.node:
                 if node.op_type == self.wrong and (not self.after or node.input[0] in fusable):
                     node.op_type, hits = self.instead, hits + 1
-        return self.session(model.SerializeToString(), self.options()), hits
+        return self.driver.load(model.SerializeToString(), **self.settings()), hits
+
+    def loaded_facts(self, loaded):
+        return super().loaded_facts(loaded[0])
 
     def execute(self, loaded, inputs):
         session, hits = loaded
@@ -46,7 +49,7 @@ class Noisy(OnnxRuntime):
                 name, node.output[0] = node.output[0], f"{node.output[0]}/exact"
                 model.graph.node.insert(index + 1, helper.make_node("Add", [node.output[0], "noise"], [name]))
         model.ir_version = max(model.ir_version, 4)
-        return self.session(model.SerializeToString(), self.options())
+        return self.driver.load(model.SerializeToString(), **self.settings())
 
 
 def _graphs(graph):

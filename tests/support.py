@@ -51,3 +51,13 @@ def node_suite():
 
     with warnings.catch_warnings(action="ignore"):
         return {case.name: case for case in collect_testcases(None)}
+
+
+def trials(backend):
+    """Experiments on a backend with no time limit, which no earlier test has a say in."""
+    from onnxtool.backends.catalog import resolve
+    from onnxtool.core.limits import Limits
+    from onnxtool.experiment.memory import Memory
+    from onnxtool.experiment.trials import Trials
+
+    return Trials(resolve(backend), Limits(None), Memory())

@@ -5,20 +5,29 @@ from __future__ import annotations
 import copy
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
+from onnxtool.backends import scripts
 from onnxtool.backends.build import Build, Flags, split_flags
-from onnxtool.backends.links import faulting_lines
-from onnxtool.core import worker
+from onnxtool.backends.links import faulting_lines, mentioned
 from onnxtool.core.errors import BackendError
+from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 
 Feeds = Mapping[str, Any]
+
+
+class Named(NamedTuple):
+    """The nodes that a failure's own words point at."""
+
+    surely: list[Node]  # `compile` shows these to the user
+    perhaps: list[Node]  # `check` tries these first; errors name healthy nodes too
 
 
 class Backend:
@@ -30,12 +39,18 @@ class Backend:
 
     name = "backend"
     formats: ClassVar[tuple[str, ...]] = ("onnx",)
-    # Patterns in the backend's messages and the cause that each points to, for when no experiment tells.
-    causes: ClassVar[tuple[tuple[str, Cause], ...]] = ()
-    # It takes a tensor whose rank the model does not state for a scalar, so that healthy nodes fail on it.
-    needs_ranks: ClassVar[bool] = False
     flags: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what to tell the user beside each verdict
+    tolerance: float | None = None  # its known error, if it computes more coarsely than the model's types
+    # Patterns in the backend's reason and the cause that each points to, for when no experiment tells.
+    causes: ClassVar[tuple[tuple[str, Cause], ...]] = ()
+    meanings: ClassVar[tuple[tuple[str, str], ...]] = ()  # such patterns, each with a sentence about `{op}`
+    # The library behind it. Backends of one family share their faults, so they cannot vouch for each other.
+    family: ClassVar[str] = ""
+    # It takes a tensor whose rank the model does not state for a scalar, so that healthy nodes fail on it.
+    needs_ranks: ClassVar[bool] = False
+    # False if it can change without its `identity` showing that, as a script that calls a compiler can.
+    is_stable: ClassVar[bool] = True
 
     def load(self, path: Path) -> Any:
         """Compile the model at `path` and return what `execute` needs. Raise an exception to refuse it."""
@@ -48,6 +63,11 @@ class Backend:
     def version(self) -> str:
         return ""
 
+    def prepare(self) -> None:
+        """Raise `BackendError` if the backend cannot be used here, or `InputError` if a flag is wrong."""
+
+    # Who it is.
+
     def about(self) -> str:
         """A few words for `onnxtool backends`, such as the devices that were found."""
         return ""
@@ -56,9 +76,18 @@ class Backend:
         """Why a list of all backends does not try this one, if that would contact a service."""
         return ""
 
+    def title(self) -> str:
+        """How a headline names it: with all that sets it apart from the plain backend."""
+        title = f"{self.name} {self.version()}".strip()
+        return f"{title} with {shlex.join(self.flags)}" if self.flags else title
+
     def identity(self) -> str:
         """All that decides a verdict, as the key under which verdicts may be stored."""
         return f"{self.name} {self.version()} {shlex.join(self.flags)}".strip()
+
+    def modes(self) -> dict[str, str]:
+        """Flags of which a compile takes one, by a short name, for a widget to offer."""
+        return {}
 
     def with_flags(self, flags: Flags) -> Self:
         """A copy that gives the compiler these flags too."""
@@ -66,22 +95,57 @@ class Backend:
         twin.flags = (*self.flags, *split_flags(flags))
         return twin
 
-    def prepare(self) -> None:
-        """Raise `BackendError` if the backend cannot be used here."""
+    def with_python(self, python: str) -> Self:
+        """A copy that runs in another interpreter."""
+        raise BackendError(f"{self.name} cannot run in another interpreter. Leave out `python`.")
 
-    def predict(self, graph: Graph) -> list[Problem] | None:
-        """The problems according to a table; None if this backend is to be measured."""
-        return None
+    @property
+    def predicts(self) -> bool:
+        """Whether its verdicts come from `predict`, not from a compiler."""
+        return False
 
-    def attempt(self, graph: Graph, *, timeout: float | None, memory: int | None = None) -> Outcome:
-        """Compile and throw the result away."""
-        return worker.call(_attempt, self, graph, timeout=timeout, memory=memory)
+    @property
+    def runs_models(self) -> bool:
+        return type(self).execute is not Backend.execute
 
-    def run(
-        self, graph: Graph, inputs: Feeds, *, timeout: float | None, memory: int | None = None
-    ) -> Outcome:
-        """Compile and run. The outcome's value holds the outputs by name."""
-        return worker.call(_run, self, graph, inputs, timeout=timeout, memory=memory)
+    # Experiments. Verbs ask for them through `Trials`, which remembers the answers.
+
+    def predict(self, graph: Graph) -> list[Problem]:
+        raise NotImplementedError
+
+    def attempt(self, graph: Graph, limits: Limits) -> Outcome:
+        """Compile, and throw the result away."""
+        return self._experiment(graph, limits, self.trial)
+
+    def run(self, graph: Graph, samples: Sequence[Feeds], limits: Limits) -> Outcome:
+        """Compile once, and run each sample. The outcome's value lists their outputs by name."""
+        return self._experiment(graph, limits, lambda build: self.play(build, samples))
+
+    def _experiment(self, graph: Graph, limits: Limits, work: Callable[[Build], Outcome]) -> Outcome:
+        with Build.throwaway_of(graph, limits) as build:
+            outcome = work(build)
+            if outcome.ok:
+                return outcome
+            # A log can be read only beside the build that it speaks of, which is about to go.
+            named = tuple(node.id for node in self.named(build, outcome).perhaps)
+            return replace(outcome, value=None, named=named)
+
+    # The steps of those experiments, and of `compile`, for a subclass that takes them in its own way.
+
+    def trial(self, build: Build) -> Outcome:
+        """The least work that tells whether the model compiles."""
+        return self.play(build, [])
+
+    def play(self, build: Build, samples: Sequence[Feeds]) -> Outcome:
+        return with_facts(build.call(_play, self, build.graph, samples))
+
+    def loaded_facts(self, loaded: Any) -> dict[str, Any]:
+        """What a loaded model tells of itself, as plain data, for `Outcome.facts`. Runs in the worker."""
+        return {}
+
+    def build(self, build: Build) -> Outcome:
+        """Compile for `ot.compile`, and leave the files in `build.folder`."""
+        return self.trial(build)
 
     def products(self, stem: str) -> list[str]:
         """What `build` is sure to write, the main file first, so that `compile` can refuse early."""
@@ -95,34 +159,47 @@ class Backend:
         """Whether an `out` that ends in `suffix` names the file to make, not a folder."""
         return False
 
-    def build(self, build: Build) -> Outcome:
-        """Compile for `ot.compile`, and leave the files in `build.folder`."""
-        return build.step(lambda timeout: self.attempt(build.graph, timeout=timeout))
-
-    def blamed(self, build: Build, outcome: Outcome) -> list[Node]:
-        """The nodes that a failed build's own words point at. Unlike `suspects`, the user is shown these."""
-        return build.linked(faulting_lines(outcome))
+    # Reading its own words.
 
     def reason(self, outcome: Outcome) -> str:
         """The line of a failure that says what went wrong."""
         lines = [line.strip() for line in outcome.text.splitlines() if line.strip()]
         return lines[-1] if lines else ""
 
-    def suspects(self, graph: Graph, outcome: Outcome) -> list[Node]:
-        """The nodes that a failure seems to name. They are only hints: errors name healthy nodes too."""
-        words = set(re.findall(r"[^\s'\"(),<>]+", outcome.text[-100_000:]))
-        words |= {word.rstrip(".:") for word in words}
-        return [node for node in graph.nodes if node.name in words or node.output in words]
+    def stated_cause(self, outcome: Outcome) -> Cause:
+        """The cause that the backend's reason points to."""
+        if outcome.status not in ("ok", "error"):
+            return outcome.status
+        reason = self.reason(outcome)
+        return next((cause for pattern, cause in self.causes if re.search(pattern, reason)), "unknown")
+
+    def in_plain_words(self, outcome: Outcome, op: str) -> str:
+        """A sentence on the failure of a node, if its reason is a known one that would tell a user little."""
+        reason = self.reason(outcome)
+        return next((text.format(op=op) for pattern, text in self.meanings if re.search(pattern, reason)), "")
+
+    def named(self, build: Build, outcome: Outcome) -> Named:
+        return Named(build.linked(faulting_lines(outcome)), mentioned(build.graph, outcome))
+
+    def script(self, graph: Graph, *, runs: bool) -> str | None:
+        """Python for a bug report, which needs no onnxtool; None if there can be none.
+
+        It compiles the file at the path `model` and, if it `runs`, turns the dict `inputs` into `outputs`.
+        """
+        source = scripts.of_object(self, Backend)
+        run = "outputs = backend.execute(loaded, inputs)\n" if runs else ""
+        return source and f"{source}\nloaded = backend.load(model)\n{run}"
 
     def __repr__(self) -> str:
         return f"<Backend {self.name}>"
 
 
-def _attempt(backend: Backend, graph: Graph) -> None:
-    with graph.on_disk() as path:
-        backend.load(path)
+def with_facts(played: Outcome) -> Outcome:
+    """Takes apart the pair of facts and outputs that a worker answers with."""
+    return replace(played, facts=played.value[0], value=played.value[1]) if played.ok else played
 
 
-def _run(backend: Backend, graph: Graph, inputs: Feeds) -> dict[str, Any]:
+def _play(backend: Backend, graph: Graph, samples: Sequence[Feeds]) -> tuple[Any, list[Any]]:
     with graph.on_disk() as path:
-        return backend.execute(backend.load(path), inputs)
+        loaded = backend.load(path)
+        return backend.loaded_facts(loaded), [backend.execute(loaded, inputs) for inputs in samples]

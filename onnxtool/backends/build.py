@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from onnxtool.backends.links import Linker
 from onnxtool.backends.placement import Place
 from onnxtool.backends.transcript import Transcript
+from onnxtool.core import cleanup
 from onnxtool.core.errors import InputError
+from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Problem
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -49,11 +52,10 @@ class Build(Transcript):
         *,
         stem: str = "model",
         suffix: str = "",
-        timeout: float | None,
-        memory: int | None = None,
+        limits: Limits,
         throwaway: bool = False,
     ) -> None:
-        super().__init__(timeout=timeout, memory=memory, quiet=throwaway)
+        super().__init__(timeout=limits.timeout, memory=limits.memory, quiet=throwaway)
         self.graph = graph
         self.folder = folder
         self.stem = stem
@@ -65,6 +67,22 @@ class Build(Transcript):
         self.ir: str | None = None  # the name of a file of IR that is worth reading
         self._model = model
 
+    @classmethod
+    @contextlib.contextmanager
+    def throwaway_of(cls, graph: Graph, limits: Limits) -> Iterator[Build]:
+        with contextlib.ExitStack() as stack:
+            folder = stack.enter_context(cleanup.scratch())
+
+            def model() -> Path:
+                path = stack.enter_context(graph.on_disk())
+                build.aliases[str(path)] = f"model{graph.suffix}"
+                return path
+
+            build = cls(graph, model, folder, limits=limits, throwaway=True)
+            # Without the random names of folders, the same failure reads the same each time.
+            build.aliases[str(folder / "_")[:-1]] = ""
+            yield build
+
     @cached_property
     def model(self) -> Path:
         """The model as a file, which is written only if a compiler asks for it."""
@@ -75,14 +93,15 @@ class Build(Transcript):
         """The node that a line is about. A backend that knows better assigns its own function."""
         return Linker(self.graph)
 
-    def announce_own(self, backend: str, out: Path, flags: Sequence[str]) -> None:
+    def announce_own(self, backend: str, out: Path, flags: Sequence[str], python: str | None) -> None:
         """A library has no command line, so the command that repeats this build is onnxtool's."""
         sizes = [] if self.graph.format == "onnx" or self.graph.verbatim else self.graph.inputs
-        shapes = [
+        options = [
             f"--shape={v.name}={'x'.join(map(str, s))}" for v in sizes if (s := static_shape(v.declared))
         ]
+        options += ["--python", python] if python else []
         rest = ["--", *flags] if flags else []
-        self.announce(["onnxtool", "compile", self.model, "-b", backend, "-o", out, *shapes, *rest])
+        self.announce(["onnxtool", "compile", self.model, "-b", backend, "-o", out, *options, *rest])
 
     def linked(self, lines: Iterable[str]) -> list[Node]:
         return list(dict.fromkeys(filter(None, map(self.link, lines))))

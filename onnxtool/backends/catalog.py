@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import inspect
 import os
@@ -10,7 +11,11 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.backends.base import Backend
+from onnxtool.backends.build import Flags
+from onnxtool.backends.command import Command
+from onnxtool.core import wiring
 from onnxtool.core.errors import BackendError, OnnxToolError, did_you_mean
+from onnxtool.core.files import PathLike
 from onnxtool.graph.graph import Graph
 
 if TYPE_CHECKING:
@@ -18,17 +23,14 @@ if TYPE_CHECKING:
 
 ENTRY_POINTS = "onnxtool.backends"
 
-# Named, not imported: a backend loads on first use, and converters, which stand above this part, can be one.
+# Named, not imported, so that a backend loads on first use. Those of higher parts come as entry points.
 _BUILT_IN = {
     "onnxruntime": "onnxtool.backends.onnxruntime.backend:OnnxRuntime",
     "openvino": "onnxtool.backends.openvino.backend:OpenVino",
     "iree": "onnxtool.backends.iree.backend:Iree",
     "onnx-mlir": "onnxtool.backends.onnx_mlir:OnnxMlir",
-    "ezpc": "onnxtool.converters.ezpc.backend:EzpcBackend",
 }
-_COMMAND = "onnxtool.backends.command:Command"
 _OP_TABLE = "onnxtool.backends.tables.table:OpTable"
-_FIND_CONVERTER = "onnxtool.converters.catalog:find"
 
 
 def names() -> list[str]:
@@ -36,18 +38,37 @@ def names() -> list[str]:
     return list(dict.fromkeys([*_BUILT_IN, *_added()]))
 
 
+def usual(model_format: str = "onnx") -> str:
+    """The backend to offer first for a model."""
+    return "onnxruntime" if model_format == "onnx" else "openvino"
+
+
+def runtimes() -> list[Backend]:
+    """The built-in backends that are installed and can run models, with no service being contacted."""
+    found = []
+    for backend in map(find, _BUILT_IN):
+        with contextlib.suppress(BackendError):
+            if backend.runs_models and not backend.why_unlisted() and not resolve(backend).predicts:
+                found.append(backend)
+    return found
+
+
 def _added() -> dict[str, importlib.metadata.EntryPoint]:
     return {entry.name.lower(): entry for entry in importlib.metadata.entry_points(group=ENTRY_POINTS)}
 
 
+def backend(name: Any, *, flags: Flags = (), python: PathLike | None = None) -> Backend:
+    """A backend with settings of its own, which any verb takes in place of a name.
+
+    `flags` go to the runtime or compiler. `python` is another interpreter, whose runtime is to be used.
+    """
+    found = find(name).with_flags(flags)
+    return resolve(found if python is None else found.with_python(os.fspath(python)))
+
+
 def resolve(backend: Any, graph: Graph | None = None) -> Backend:
     """The backend that `name`, `name:device`, a command, an op table's path or an object stands for."""
-    if isinstance(backend, os.PathLike):
-        backend = pkgutil.resolve_name(_OP_TABLE)(backend)
-    elif isinstance(backend, str):
-        backend = _from_text(backend.strip())
-    if not isinstance(backend, Backend):
-        raise BackendError(f"A backend is a name ({', '.join(names())}) or a Backend, not {backend!r}.")
+    backend = find(backend)
     if graph and graph.format not in backend.formats:
         raise BackendError(
             f"{backend.name} cannot read OpenVINO IR. Use the openvino backend, or the ONNX model."
@@ -56,9 +77,20 @@ def resolve(backend: Any, graph: Graph | None = None) -> Backend:
     return backend
 
 
+def find(backend: Any) -> Backend:
+    """Like `resolve`, without asking whether it can be used here."""
+    if isinstance(backend, os.PathLike):
+        backend = pkgutil.resolve_name(_OP_TABLE)(backend)
+    elif isinstance(backend, str):
+        backend = _from_text(backend.strip())
+    if not isinstance(backend, Backend):
+        raise BackendError(f"A backend is a name ({', '.join(names())}) or a Backend, not {backend!r}.")
+    return backend
+
+
 def _from_text(text: str) -> Any:
     if "{model}" in text:
-        return pkgutil.resolve_name(_COMMAND)(text)
+        return Command(text)
     name, _, device = text.partition(":")
     if name.lower() in _BUILT_IN:
         return _make(name, pkgutil.resolve_name(_BUILT_IN[name.lower()]), device)
@@ -72,7 +104,7 @@ def _from_text(text: str) -> Any:
             raise BackendError(
                 f"The backend {name} ({entry.value}) does not load: {error}. Reinstall its package."
             ) from error
-    if converter := pkgutil.resolve_name(_FIND_CONVERTER)(text):
+    if converter := wiring.converter_backend(text):
         return converter
     is_path = " " not in text and (os.path.dirname(text) or os.path.splitext(name)[1])
     if is_path or os.path.isfile(os.path.expanduser(text)):

@@ -10,13 +10,13 @@ import signal
 from dataclasses import replace
 from pathlib import Path
 
+from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build, Flags, split_flags
 from onnxtool.backends.links import Linker, faulting_lines
 from onnxtool.backends.program import Program, stamp
 from onnxtool.core import cleanup
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.process import Outcome
-from onnxtool.graph.index import Node
 
 _FIELD = re.compile(r"\{(model|out|folder|flags)\}")
 _NEAR_FIELD = re.compile(
@@ -34,6 +34,7 @@ class Command(Program):
     Flags go where `{flags}` stands, or else at the end. No shell is involved.
     """
 
+    is_stable = False
     causes = (
         (r"(?i)opset", "opset"),
         (r"(?i)\b(d|data ?|element )type|precision", "dtype"),
@@ -87,7 +88,7 @@ class Command(Program):
             model = folder / f"{build.stem}.onnx"
             build.graph.write(model)
             given = set(folder.iterdir())
-            build.aliases[str(model)] = model.name if build.throwaway else str(build.model)
+            build.aliases[str(model)] = model.name if build.throwaway else build.translate(str(build.model))
             outcome = self._launch(build, model)
             for made in set(folder.iterdir()) - given:
                 shutil.move(made, build.folder)
@@ -109,7 +110,7 @@ class Command(Program):
             return replace(outcome, status="crash", message=f"{outcome.message}, as after {crash.name}")
         return outcome
 
-    def hints(self, build: Build, outcome: Outcome) -> list[Node]:
-        linker = Linker(build.graph)
+    def named(self, build: Build, outcome: Outcome) -> Named:
+        surely, linker = super().named(build, outcome).surely, Linker(build.graph)
         ops = dict.fromkeys(op for line in faulting_lines(outcome) for op in linker.ops(line))
-        return self.blamed(build, outcome) or [node for op in ops for node in linker.by_op[op]]
+        return Named(surely, surely or [node for op in ops for node in linker.by_op[op]])

@@ -13,12 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.backends.build import Abandon, Build, Flags
+from onnxtool.backends.catalog import backend as configured
 from onnxtool.backends.catalog import resolve
 from onnxtool.backends.placement import placement_table
 from onnxtool.core import cleanup, files, progress
 from onnxtool.core.display import byte_size
-from onnxtool.core.errors import InputError, OutputError
-from onnxtool.core.problems import Cause, Problem
+from onnxtool.core.errors import OutputError
+from onnxtool.core.limits import Limits
+from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
@@ -84,16 +86,14 @@ class Launch:
         shapes: Shapes | None = None,
         timeout: float | None = TIMEOUT,
     ) -> None:
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise InputError(f"`timeout` is a number of seconds above 0, or None, not {timeout!r}.")
         self.model = load(model)
-        self.backend = resolve(backend, self.model.graph).with_flags(flags)
+        self.backend = resolve(configured(backend, flags=flags), self.model.graph)
         self._graph = with_shapes(self.model.graph, shapes) if shapes else self.model.graph
         self._out = None if out is None else Path(out).expanduser().absolute()
         if self._out and not files.is_utf8(self._out):
             raise OutputError(f"Compilers cannot write to {str(out)!r}, which is not UTF-8. Choose another.")
         self._to_folder = str(out).endswith(("/", os.sep))
-        self._timeout = timeout
+        self._limits = Limits(timeout)
         self._build: Build | None = None
 
     @property
@@ -117,7 +117,7 @@ class Launch:
         progress.report(f"Compiling on {self.backend.name}")
         with contextlib.suppress(Abandon), output.staged() as stage:
             self._build = build = Build(
-                self._graph, self._file, stage, stem=stem, suffix=suffix, timeout=self._timeout
+                self._graph, self._file, stage, stem=stem, suffix=suffix, limits=self._limits
             )
             build.aliases[str(stage)] = str(folder)
             outcome = self.backend.build(build)
@@ -152,10 +152,9 @@ class Launch:
     def _explain(self, build: Build, outcome: Outcome) -> list[Problem]:
         backend = self.backend
         limited = outcome.status in ("timeout", "memory")
-        nodes = [] if limited else backend.blamed(build, outcome)
+        nodes = [] if limited else backend.named(build, outcome).surely
         reason = backend.reason(outcome) or outcome.message
-        matches = (cause for pattern, cause in backend.causes if re.search(pattern, reason))
-        cause: Cause = next(matches, "unknown") if outcome.status in ("ok", "error") else outcome.status
+        cause = backend.stated_cause(outcome)
         detail = outcome.text[-_SHOWN:]
         if not limited:
             build.notes.append("A compiler stops early; `check` finds every node at fault, and why.")
@@ -189,7 +188,7 @@ class CompileResult(Result):
         self.link = launch.link
         self._graph, self._places = build.graph, build.places
         self._ir = next((path for path in made if path.name == build.ir), None)
-        target = f"{self.backend} {self.version}".strip()
+        target = launch.backend.title()
         verdict = _VERDICTS[outcome.status].format(target=target, seconds=seconds, message=outcome.message)
         super().__init__(outcome.ok, f"{self.model.name} {verdict}", build.findings, build.notes)
 

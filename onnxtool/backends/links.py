@@ -93,3 +93,10 @@ def faulting_lines(outcome: Outcome) -> list[str]:
     grave = [line for line in faults if not _MILD.search(FAULT.split(line, maxsplit=1)[0])]
     said = outcome.message.splitlines() if outcome.exit_code is None and outcome.status == "error" else []
     return [*said, *(grave or faults)][:MAX_FAULTS]
+
+
+def mentioned(graph: Graph, outcome: Outcome) -> list[Node]:
+    """The nodes whose name, or whose output's name, is a word of a failure."""
+    words = set(re.findall(r"[^\s'\"(),<>]+", outcome.text[-100_000:]))
+    words |= {word.rstrip(".:") for word in words}
+    return [node for node in graph.nodes if node.name in words or node.output in words]

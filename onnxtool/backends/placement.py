@@ -7,10 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from onnxtool.graph.analysis.constants import RANDOM_OPS
+from onnxtool.graph.analysis.constants import constant_nodes
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node
-from onnxtool.graph.types import static_shape
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,19 +49,3 @@ def placement_table(graph: Graph, places: Iterable[Place]) -> pd.DataFrame:
             fate = "folded" if outermost in foldable and outermost in graph.live else "removed"
             rows.append((node.id, node.name, node.op, fate, None, None, None))
     return pd.DataFrame(rows, columns=COLUMNS)
-
-
-def constant_nodes(graph: Graph) -> set[Node]:
-    """The nodes whose outputs follow from stored tensors and static shapes alone."""
-    found: set[Node] = set()
-    for top in graph.order:
-        for node in (top, *top.inner()):
-            known = (value.initializer is not None or value.producer in found for value in node.reads)
-            sized = (
-                node.op in ("Shape", "ShapeOf", "Size")
-                and node.reads
-                and static_shape(graph.types.get(node.reads[0]))
-            )
-            if (all(known) or sized) and node.op not in RANDOM_OPS:
-                found.add(node)
-    return found

@@ -2,52 +2,63 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
+import os
+import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
+from typing import Any, ClassVar
 
-from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends import packing
+from onnxtool.backends.base import Backend, Feeds, Named
 from onnxtool.backends.build import Build
 from onnxtool.backends.links import faulting_lines
-from onnxtool.core import cleanup
+from onnxtool.backends.runtime import driver_script
+from onnxtool.core import cleanup, progress
+from onnxtool.core.limits import Limits
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node
+
+_HERE = "@HERE@"
+_COMMANDS = """import subprocess
+
+for command in {commands!r}:
+    subprocess.run([word.replace({here!r}, str(model.parent)) for word in command], check=True)
+
+"""
 
 
 class Program(Backend):
-    """A subclass needs `build`, and `play` if it can run what it has built."""
+    """A subclass needs `build`. To run what that makes, it needs a `driver` too, as a `Runtime` has."""
 
-    def trial(self, build: Build) -> Outcome:
-        """The least work that tells whether the model compiles."""
+    driver: ModuleType | None = None
+    product: ClassVar[str] = ""  # the suffix of the file that the driver loads
+
+    @property
+    def runs_models(self) -> bool:
+        return self.driver is not None
+
+    def settings(self, graph: Graph) -> dict[str, Any]:
+        """The keywords of the driver's `load`."""
+        return {}
+
+    def build_to_run(self, build: Build) -> Outcome:
         return self.build(build)
 
-    def play(self, build: Build, inputs: Feeds) -> Outcome:
-        """Build, and run the result."""
-        return build.call(self.execute, None, inputs)
+    def trial(self, build: Build) -> Outcome:
+        return self.build(build)
 
-    def hints(self, build: Build, outcome: Outcome) -> list[Node]:
-        """The nodes to try first after a failure."""
-        return self.blamed(build, outcome)
+    def play(self, build: Build, samples: Sequence[Feeds]) -> Outcome:
+        if not (built := self.build_to_run(build)).ok:
+            return built
+        product = build.folder / f"{build.stem}{self.product}"
+        ran = build.call(_play, self.driver, str(product), self.settings(build.graph), samples)
+        return replace(ran, seconds=built.seconds + ran.seconds)
 
-    def attempt(self, graph: Graph, *, timeout: float | None, memory: int | None = None) -> Outcome:
-        with _throwaway(graph, timeout, memory) as build:
-            outcome = self.trial(build)
-            # The log can be read only beside the files that it speaks of, and they are about to go.
-            return replace(outcome, value=None if outcome.ok else [n.id for n in self.hints(build, outcome)])
-
-    def run(
-        self, graph: Graph, inputs: Feeds, *, timeout: float | None, memory: int | None = None
-    ) -> Outcome:
-        with _throwaway(graph, timeout, memory) as build:
-            outcome = self.play(build, inputs)
-            if outcome.ok:
-                return outcome
-            return replace(outcome, value=[node.id for node in self.hints(build, outcome)])
-
-    def suspects(self, graph: Graph, outcome: Outcome) -> list[Node]:
-        return [graph.nodes[number] for number in outcome.value or () if number < len(graph.nodes)]
+    def named(self, build: Build, outcome: Outcome) -> Named:
+        nodes = build.linked(faulting_lines(outcome))
+        return Named(nodes, nodes)
 
     def reason(self, outcome: Outcome) -> str:
         if outcome.status in ("timeout", "memory"):
@@ -55,21 +66,27 @@ class Program(Backend):
         lines = faulting_lines(outcome) or outcome.log.strip().rsplit("\n", 1)[-1:]
         return lines[0].strip()[:500] or outcome.message
 
+    def script(self, graph: Graph, *, runs: bool) -> str | None:
+        with cleanup.scratch() as folder, progress.unlogged():
+            graph.write(folder / "model.onnx")
+            build = Build(graph, lambda: folder / "model.onnx", folder, limits=Limits())
+            build.aliases[str(folder)] = _HERE
+            (self.build_to_run if runs else self.build)(build)
+        script = _COMMANDS.format(commands=[self.portable(argv) for argv in build.argvs], here=_HERE)
+        if not (runs and self.driver):
+            return script
+        product = f"str(model.with_suffix({self.product!r}))"
+        return script + driver_script(self.driver, graph, product, self.settings(graph), runs=True)
 
-@contextlib.contextmanager
-def _throwaway(graph: Graph, timeout: float | None, memory: int | None) -> Iterator[Build]:
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(cleanup.scratch())
+    def portable(self, argv: list[str]) -> list[str]:
+        """A command with no path of this machine that can be done without."""
+        name = os.path.basename(argv[0])
+        return [name, *argv[1:]] if shutil.which(name) == argv[0] else argv
 
-        def model() -> Path:
-            path = stack.enter_context(graph.on_disk())
-            build.aliases[str(path)] = "model.onnx"
-            return path
 
-        build = Build(graph, model, folder, timeout=timeout, memory=memory, throwaway=True)
-        # Without the random names of folders, the same failure reads the same each time.
-        build.aliases[str(folder / "_")[:-1]] = ""
-        yield build
+def _play(driver: Any, path: str, settings: dict[str, Any], samples: Sequence[Feeds]) -> list[dict[str, Any]]:
+    loaded = driver.load(path, **settings)
+    return [packing.unpack(driver.run(loaded, packing.pack(inputs))) for inputs in samples]
 
 
 def stamp(program: str | Path) -> str:

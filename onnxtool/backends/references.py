@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import warnings
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +14,19 @@ import onnx
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.backends.catalog import resolve
 from onnxtool.backends.onnxruntime.backend import OnnxRuntime
-from onnxtool.core import progress
+from onnxtool.backends.openvino.backend import OpenVino
 from onnxtool.core.errors import BackendError
-from onnxtool.core.worker import TIMEOUT
+from onnxtool.core.process import Outcome
+from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Value
+from onnxtool.graph.types import DTYPES, dtype_of, tensor_bytes
+
+_EVALUATOR_WEIGHTS = 128 << 20  # above this, the evaluator is only asked about single nodes
+_BAD_INPUTS = re.compile(
+    r"out of (data )?(bounds|range)|cannot be reshaped|broadcast|dimension mismatch|Incompatible dimensions",
+    re.IGNORECASE,
+)
 
 
 class Evaluator(Backend):
@@ -78,22 +88,17 @@ class Unoptimized(OnnxRuntime):
         super().__init__()
         self.name = "onnxruntime without optimisations"
 
-    def options(self) -> Any:
-        import onnxruntime
-
-        options = super().options()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
+    def settings(self) -> dict[str, Any]:
         # The faster 8-bit product saturates on x86 processors without VNNI.
-        options.add_session_config_entry("session.x64quantprecision", "1")
-        return options
+        exact = {"session.x64quantprecision": "1"}
+        return super().settings() | {"level": "ORT_DISABLE_ALL", "log_level": 4, "entries": exact}
 
 
 def references(reference: Any = None, graph: Graph | None = None) -> list[Backend]:
     """The references to try in turn. `"onnx"` is the evaluator; `"onnxruntime"` has optimisations off."""
     if reference is None:
-        if graph and graph.format == "openvino":
-            return [resolve("openvino")]
+        if graph and graph.format not in Unoptimized.formats:
+            return [resolve(OpenVino())]
         return [resolve(Unoptimized()), Evaluator()]
     named = {"onnx": Evaluator, "onnxruntime": Unoptimized}.get(str(reference).strip().lower())
     try:
@@ -104,24 +109,29 @@ def references(reference: Any = None, graph: Graph | None = None) -> list[Backen
         raise BackendError(f'`reference` is "onnx", "onnxruntime" or a backend. {error}') from error
 
 
-@dataclass(frozen=True)
-class Answer:
-    """The `outputs` by name and the `reference` that gave them; None and "" if none could."""
-
-    outputs: dict[str, Any] | None
-    reference: str
-    failures: dict[str, str]  # why each reference before it failed
+def second_opinions() -> list[Backend]:
+    """Those to ask about a node on which a backend and its reference differ."""
+    return [Unoptimized(), Evaluator(), OpenVino()]
 
 
-def run_reference(
-    graph: Graph, inputs: Feeds, reference: Any = None, *, timeout: float | None = TIMEOUT
-) -> Answer:
-    """Run the whole of `graph` on the first reference that can."""
-    failures: dict[str, str] = {}
-    for runner in references(reference, graph):
-        with progress.unlogged():
-            outcome = runner.run(graph, inputs, timeout=timeout)
-        if outcome.ok:
-            return Answer(outcome.value, runner.name, failures)
-        failures[runner.name] = runner.reason(outcome)
-    return Answer(None, "", failures)
+def evaluator_first(backend: Backend, graph: Graph) -> bool:
+    """ONNX Runtime cannot show a fault in its own kernels, so the evaluator leads while it is affordable."""
+    own_kernels = backend.name == OnnxRuntime.family
+    return own_kernels and sum(map(tensor_bytes, walk.tensors(graph.proto))) <= _EVALUATOR_WEIGHTS
+
+
+def objects_to_inputs(outcome: Outcome) -> bool:
+    """Whether a reference's failure says that a node cannot be computed from its inputs."""
+    return bool(_BAD_INPUTS.search(outcome.text))
+
+
+def as_typed(runner: Backend, results: Mapping[Value, Any], graph: Graph) -> dict[Value, Any]:
+    """The evaluator follows numpy's rules of promotion in places, where ONNX keeps the type."""
+    typed = dict(results)
+    if isinstance(runner, Evaluator):
+        for value, item in results.items():
+            if (dtype := dtype_of(graph.types.get(value))) in DTYPES.values() and isinstance(
+                item, np.ndarray
+            ):
+                typed[value] = item.astype(onnx.helper.tensor_dtype_to_np_dtype(dtype), copy=False)
+    return typed

@@ -9,12 +9,15 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
     common.add_backend(parser, several=True)
     common.add_shapes(parser)
-    common.add_timeout(parser)
+    common.add_limits(parser)
     common.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from onnxtool.diagnose.check.verb import check
 
-    backend = args.backend if len(args.backend) > 1 else args.backend[0]
-    return common.finish(check(args.model, backend, shapes=dict(args.shape), timeout=args.timeout), args)
+    backends = common.backend(args)
+    backend = backends if backends[1:] else backends[0]
+    return common.finish(
+        check(args.model, backend, shapes=dict(args.shape), timeout=args.timeout, memory=args.memory), args
+    )

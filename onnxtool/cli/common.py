@@ -5,6 +5,7 @@ import json
 import re
 from typing import Any
 
+from onnxtool.core.errors import InputError
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
 
@@ -13,15 +14,41 @@ def add_model(parser: argparse.ArgumentParser, name: str = "model") -> None:
     parser.add_argument(name, help="an ONNX file, an OpenVINO .xml file, a URL or hf://owner/repo/file")
 
 
-def add_backend(parser: argparse.ArgumentParser, *, several: bool = False) -> None:
+def add_backend(parser: argparse.ArgumentParser, *, several: bool = False, required: bool = True) -> None:
+    """With it come `--python`, and the backend's flags after `--`. `backend` puts the three together."""
     parser.add_argument(
         "-b",
         "--backend",
-        required=True,
+        required=required,
         action="append" if several else "store",
         metavar="NAME",
-        help="onnxruntime, openvino, iree, onnx-mlir or ezpc, with an optional :DEVICE; the path of an op "
-        'table; or a command such as "mycc {model}"' + ("; may be repeated" if several else ""),
+        help="a name from `onnxtool backends`, with an optional :DEVICE; the path of an op table; or a "
+        'command such as "mycc {model}"' + ("; may be repeated" if several else ""),
+    )
+    parser.add_argument("--python", metavar="PATH", help="another interpreter, whose runtime is to be used")
+    parser.set_defaults(backend_flags=[])
+    parser.epilog = "Whatever follows `--` goes to the backend as its flags."
+
+
+def backend(args: argparse.Namespace) -> Any:
+    """The backend, or the list of them if the command takes several; None if none was named."""
+    if not (args.backend_flags or args.python):
+        return args.backend
+    from onnxtool.backends import catalog
+
+    several = isinstance(args.backend, list)
+    if not args.backend or (several and len(args.backend) > 1):
+        raise InputError("`--python`, and flags after `--`, belong to one backend. Name exactly one with -b.")
+    made = catalog.backend(
+        args.backend[0] if several else args.backend, flags=args.backend_flags, python=args.python
+    )
+    return [made] if several else made
+
+
+def add_limits(parser: argparse.ArgumentParser) -> None:
+    add_timeout(parser)
+    parser.add_argument(
+        "--memory", metavar="SIZE", help="the limit for each call of the backend, such as 4GB"
     )
 
 

@@ -29,11 +29,11 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help="the error allowed, as a share of a tensor's largest value (default: by its type)",
     )
-    common.add_timeout(parser)
+    common.add_limits(parser)
 
 
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
-    names = ("inputs", "seed", "reference", "tolerance", "timeout")
+    names = ("inputs", "seed", "reference", "tolerance", "timeout", "memory")
     return {name: getattr(args, name) for name in names} | {"shapes": dict(args.shape)}
 
 
@@ -70,7 +70,7 @@ def run(args: argparse.Namespace) -> int:
         from onnxtool.core.display import text_table
         from onnxtool.diagnose.compare.verb import compare
 
-    result = compare(args.model, args.backend, **run_options(args))
+    result = compare(args.model, common.backend(args), **run_options(args))
     status = common.finish(result, args)
     if args.errors and not args.json:
         table = result.errors.drop(columns="name")

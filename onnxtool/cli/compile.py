@@ -9,11 +9,8 @@ import sys
 from onnxtool.cli import common
 from onnxtool.core.display import printable
 
-RAW = True  # argparse would take the words after `--` for the model
 
-
-def run(words: list[str]) -> int:
-    parser = argparse.ArgumentParser(prog="onnxtool compile", description=__doc__)
+def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
     common.add_backend(parser)
     parser.add_argument(
@@ -23,15 +20,15 @@ def run(words: list[str]) -> int:
     common.add_timeout(parser)
     common.add_json(parser)
     parser.add_argument("-q", "--quiet", action="store_true", help="do not print the log")
-    split = words.index("--") if "--" in words else len(words)
-    args, flags = parser.parse_args(words[:split]), words[split + 1 :]
 
+
+def run(args: argparse.Namespace) -> int:
     from onnxtool.backends.compile import Launch
     from onnxtool.core import progress
 
-    options = {"out": args.out, "flags": flags, "shapes": dict(args.shape), "timeout": args.timeout}
+    options = {"out": args.out, "shapes": dict(args.shape), "timeout": args.timeout}
     with progress.shown():
-        launch = Launch(args.model, args.backend, **options)
+        launch = Launch(args.model, common.backend(args), **options)
     with progress.watching(progress.Watcher(on_log=None if args.quiet else echo)):
         return common.finish(launch.run(), args)
 

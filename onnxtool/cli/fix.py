@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     model = load(args.model)
     if args.out:
         model.graph.output(args.out, external_data=model.graph.has_sidecar)  # refuses before the slow work
-    result = fix(model, args.backend, **run_options(args))
+    result = fix(model, common.backend(args), **run_options(args))
     if args.out and (result.ok or args.partial):
         result.notes.append(f"Wrote {result.save(args.out)}.")
     elif args.out:

@@ -79,5 +79,9 @@ def _run(words: list[str]) -> int:
         return 2
     if getattr(commands.get(words[0]), "RAW", False):
         return commands[words[0]].run(words[1:])
-    args = parser.parse_args(words)
+    # argparse would take a backend's flags for the model.
+    has_backend = words[0] in commands and choices.choices[words[0]].get_default("backend_flags") is not None
+    split = words.index("--") if has_backend and "--" in words else len(words)
+    args = parser.parse_args(words[:split])
+    args.backend_flags = words[split + 1 :]
     return commands[args.command].run(args)

@@ -8,14 +8,7 @@ from onnxtool.cli import common, sweep
 def arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("ops", nargs="*", metavar="OP", help="only the cases of these ops")
-    add(
-        "-b",
-        "--backend",
-        action="append",
-        metavar="NAME",
-        help="a backend, as for `check`; may be repeated (default: those of onnxruntime, openvino, iree "
-        "that are installed)",
-    )
+    common.add_backend(parser, several=True, required=False)
     common.add_timeout(parser)
     parser.set_defaults(timeout=60.0)
     sweep.add_running(parser)
@@ -26,5 +19,5 @@ def run(args: argparse.Namespace) -> int:
 
     with sweep.running(args) as options:
         return sweep.finish(
-            matrix(args.backend, ops=" ".join(args.ops), timeout=args.timeout, **options), args
+            matrix(common.backend(args), ops=" ".join(args.ops), timeout=args.timeout, **options), args
         )

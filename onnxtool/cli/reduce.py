@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
         from onnxtool.diagnose.reduce.verb import reduce
 
     options = {"out": args.out, "node": args.node, "random_weights": args.random_weights}
-    result = reduce(args.model, args.backend, **options, **run_options(args))
+    result = reduce(args.model, common.backend(args), **options, **run_options(args))
     if result.reproducers and args.out is None:
         result.notes.append("Nothing was written. Add `-o FOLDER` for the files.")
     return common.finish(result, args)

@@ -9,7 +9,7 @@ from onnxtool.cli import common
 def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
     parser.add_argument("-o", "--out", metavar="FILE", help="draw it into an .svg, .png, .dot or .html file")
-    parser.add_argument("-b", "--backend", metavar="NAME", help="mark the nodes that this backend refuses")
+    common.add_backend(parser, required=False)
     parser.add_argument("--boxes", type=int, metavar="N", help="unfold up to this many boxes (400 at most)")
     parser.add_argument("--shapes", action="store_true", help="infer the shapes on the edges")
 
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> int:
     if args.out is not None:
         layout.warm_up()
 
-    from onnxtool.draw.view import picture_format
+    from onnxtool.draw.saving import picture_format
     from onnxtool.graph.analysis.validation import faults
     from onnxtool.model import load
 
@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         if args.backend:
             from onnxtool.diagnose.check.verb import check
 
-            problems = list(dict.fromkeys(problems + check(model, args.backend).findings))
+            problems = list(dict.fromkeys(problems + check(model, common.backend(args)).findings))
         if args.out is not None:
             model.save_picture(args.out, problems=problems, boxes=args.boxes, shapes=args.shapes)
     if args.out is None:

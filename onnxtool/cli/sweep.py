@@ -15,14 +15,7 @@ from onnxtool.core.errors import InputError
 def arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("source", nargs="+", help="a folder, a Git LFS clone, a file, a pattern, or hf://owner[/repository]")
-    add(
-        "-b",
-        "--backend",
-        action="append",
-        default=[],
-        metavar="NAME",
-        help="a backend, as for `check`; may be repeated",
-    )
+    common.add_backend(parser, several=True, required=False)
     add("--model", metavar="NAME", help="only this model: a file name, a relative path or a pattern")
     add("--first", type=int, metavar="N", help="only the first N models")
     add(
@@ -122,7 +115,7 @@ def run(args: argparse.Namespace) -> int:
     if not (args.json or args.markdown):
         # The summary needs pandas, which can load while this thread waits for a worker to start.
         threading.Thread(target=importlib.import_module, args=["pandas"]).start()
-    chosen = targets(args.backend)
+    chosen = targets(common.backend(args) or [])
     with running(args) as options:
         result = sweep(
             args.source if len(args.source) > 1 else args.source[0],

@@ -94,7 +94,11 @@ class Converter(Backend):
     def is_product(self, suffix: str) -> bool:
         return bool(self.suffix and suffix)
 
-    def predict(self, graph: Graph) -> list[Problem] | None:
+    @property
+    def predicts(self) -> bool:
+        return True
+
+    def predict(self, graph: Graph) -> list[Problem]:
         return self.survey(Job(self, Model(graph), self.defaults()))
 
     def __repr__(self) -> str:

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from numbers import Integral
 from typing import Annotated, Any
 
 import onnx
-from onnx import ModelProto, NodeProto, TypeProto, helper
+from onnx import ModelProto, NodeProto, helper
 
 from onnxtool.converters.base import Converter
-from onnxtool.converters.builder import Builder, Tensor
+from onnxtool.converters.builder import Builder, Traced
 from onnxtool.converters.convert import convert
 from onnxtool.converters.job import ConversionError, Job
-from onnxtool.converters.names import Names
 from onnxtool.converters.result import ConvertResult
 from onnxtool.converters.trace import Step, Trace
-from onnxtool.core import files, worker
+from onnxtool.core import files
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.registry import Registry
-from onnxtool.graph import text
+from onnxtool.graph import text, walk
+from onnxtool.graph.analysis.validation import onnx_objection
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import dtype_of, shape_of, shape_text, static_shape, type_of
+from onnxtool.graph.types import shape_text, static_shape, type_of
 from onnxtool.model import Model
+from onnxtool.rewrite.tensor import Tensor
 
 DEFAULT_OPSET = 17
 
@@ -87,10 +87,8 @@ class Exporter(Converter):
     ) -> None:
         export = _Export(job, int(opset), batch)
         graph = export.run()
-        outcome = worker.call(_check, graph, lane="shapes")
-        if not outcome.ok:
-            said = outcome.message.strip()
-            message = f"The result fails onnx's check: {said.splitlines()[0]}"
+        if said := onnx_objection(graph, strict=True):
+            message = f"The result fails onnx's check: {said.partition('==>')[0].strip()}"
             words = set(re.findall(r"[^\s,()]+", said))
             guilty = [node for name, node in export.owners.items() if name in words]
             whole = Problem(stage="convert", cause="invalid", message=message, detail=said)
@@ -103,33 +101,20 @@ class Exporter(Converter):
         graph.write(job.path)
 
 
-def _check(graph: Graph) -> None:
-    with graph.on_disk() as path:
-        onnx.checker.check_model(path, full_check=True)
-
-
-def _tensor(name: str, type_: TypeProto | None) -> Tensor:
-    return Tensor(
-        name, helper.tensor_dtype_to_np_dtype(dtype_of(type_)), shape_of(type_), static_shape(type_)
-    )
-
-
 class _Export:
     def __init__(self, job: Job, opset: int, batch: str | None) -> None:
         assert isinstance(job.model, Trace)
         self.job, self.trace, self.source = job, job.model, job.model.graph
         self.owners: dict[str, Node] = {}  # by the name of an ONNX node
-        self.tensors: dict[Value, Tensor] = {}
+        self.builder = builder = Builder(self.source, opset)
+        self.tensors: dict[Value, Traced] = {}
         for value in self.source.main.values.values():
-            stored = value.initializer
-            self.tensors[value] = _tensor(value.name, value.declared if stored is None else type_of(stored))
-        fed = [self.tensors[value] for value in self.source.inputs]
-        size = next((tensor.shape[0] for tensor in fed if tensor.shape), None) if batch else None
-        for tensor in fed:
-            if tensor.shape and tensor.shape[0] == size:
-                tensor.dims = (batch, *tensor.shape[1:])
-        self.names = Names(list(self.source.main.values))
-        self.builder = Builder(opset, self.names, size)
+            type_ = value.declared if value.initializer is None else type_of(value.initializer)
+            tensor, ran = Tensor(builder, value.name, type_), static_shape(type_)
+            if batch and ran and value.is_input and value.initializer is None:
+                builder.batch_size = builder.batch_size or ran[0]
+                tensor.dims = (batch, *ran[1:]) if ran[0] == builder.batch_size else ran
+            self.tensors[value] = Traced.of(tensor, ran)
 
     def run(self) -> Graph:
         failures: list[ConversionError] = []
@@ -151,25 +136,26 @@ class _Export:
 
     def _add(self, node: Node) -> None:
         builder, (value,) = self.builder, node.writes
-        shape = self.tensors[value].shape
-        start = len(builder.nodes)
-        builder.begin(node.name, shape)
+        shape = builder.shape = self.tensors[value].ran
+        builder.prefix, start = f"{node.name}/", len(builder.frame.nodes)
         made = self.job.handle(
             node, builder, self.trace.originals[node.id][0], *map(self.tensors.get, node.reads)
         )
         if fault := _fault(made, shape):
             message = f"The handler {self.job.mapped[node.id].handler} {fault}."
             raise ConversionError([node.problem("convert", "handler", message)])
-        added = builder.nodes[start:]
-        dims = made.dims if builder.batch_size or shape is None else shape
-        if dims is None and shape is not None:
-            dims = (None,) * len(shape)
-        if added and added[-1].name == made.name:
-            added[-1].name = added[-1].output[0] = value.name
-            made = replace(made, name=value.name)
-        fixed = tuple(d for d in dims or () if isinstance(d, int))
-        self.tensors[value] = replace(made, dims=dims, shape=fixed if fixed == dims else shape)
-        self.owners |= {item.name: node for item in added}
+        result = Tensor(builder, builder.stored(made), made.type)
+        result.dims = made.dims if builder.batch_size or shape is None else shape
+        if result.dims is None and shape is not None:
+            result.dims = (None,) * len(shape)
+        added = builder.frame.nodes[start:]
+        if added and added[-1].output[0] == result.name:
+            result.name = added[-1].output[0] = value.name
+        for item in added:
+            item.name = item.output[0]
+            self.owners[item.name] = node
+        fixed = static_shape(result.type)
+        self.tensors[value] = Traced.of(result, shape if fixed is None else fixed)
 
     def _model(self) -> ModelProto:
         opsets = [helper.make_opsetid("", self.builder.opset)]
@@ -179,12 +165,16 @@ class _Export:
         graph.name = self.source.name
         for value in self.source.inputs:
             graph.input.add(name=value.name, type=self.tensors[value].type)
-        nodes = list(self.builder.nodes)
+        nodes = list(self.builder.frame.nodes)
         given: set[str] = set()
         for value in self.source.outputs:
             tensor = self.tensors[value]
             # An output needs a node and a name of its own, also if it is an input or is asked for twice.
-            name = value.name if value.producer and value.name not in given else self.names.new(value.name)
+            name = (
+                value.name
+                if value.producer and value.name not in given
+                else self.builder.names.new(value.name)
+            )
             if name != tensor.name:
                 nodes.append(NodeProto(op_type="Identity", name=name, input=[tensor.name], output=[name]))
             given.add(name)
@@ -192,13 +182,17 @@ class _Export:
         needed = given
         kept = []
         for item in reversed(nodes):
-            if item.output[0] in needed:
-                needed.update(item.input)
+            if needed.intersection(item.output):
+                needed.update(read for node in (item, *_inner(item)) for read in node.input)
                 kept.append(item)
         graph.node.extend(reversed(kept))
-        stored = [*self.source.proto.graph.initializer, *self.builder.constants]
+        stored = [*self.source.proto.graph.initializer, *self.builder.frame.initializers.values()]
         graph.initializer.extend(tensor for tensor in stored if tensor.name in needed)
         return model
+
+
+def _inner(node: NodeProto) -> list[NodeProto]:
+    return [inner for _, body in walk.bodies(node) for inner in walk.nodes(body)]
 
 
 def _fault(made: Any, shape: tuple[int, ...] | None) -> str:

@@ -6,16 +6,14 @@ import traceback
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from onnxtool.core import progress
 from onnxtool.core.errors import Cancelled, ModelError, OnnxToolError, OutputError
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.graph.index import Node
 from onnxtool.model import Model
-
-if TYPE_CHECKING:
-    from onnxtool.converters.base import Converter
+from onnxtool.rewrite.tensor import Declined
 
 
 class Unsupported(Exception):
@@ -56,8 +54,8 @@ class Job:
 
     path: Path  # the main file, or the folder of a converter without a suffix; set while `write` runs
 
-    def __init__(self, converter: Converter, model: Model, options: Mapping[str, Any]) -> None:
-        self.converter = converter
+    def __init__(self, converter: Any, model: Model, options: Mapping[str, Any]) -> None:
+        self.converter = converter  # a `Converter`, whose methods take jobs
         self.model = model
         self.input: Path | None = None  # in a chain, what the converter before this one wrote
         self.options = dict(options)  # every option of the converter, the defaults too
@@ -101,5 +99,7 @@ def explain(handler: str, error: Exception) -> tuple[Cause, str, str]:
     """The cause, message and detail of the problem for a handler that raised `error`."""
     if isinstance(error, Unsupported):
         return error.cause, str(error), ""
+    if isinstance(error, Declined):
+        return error.cause, f"The handler {handler} cannot build its nodes: {error}.", ""
     said = ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])
     return "handler", f"The handler {handler} failed with {said}", "".join(traceback.format_exception(error))

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from onnxtool.backends.openvino import nodes
-from onnxtool.backends.openvino.backend import core
+from onnxtool.backends.openvino import nodes, reading
+from onnxtool.backends.openvino.driver import core
 from onnxtool.converters import openvino_read
 from onnxtool.converters.base import Converter
 from onnxtool.converters.job import Job
@@ -24,7 +24,7 @@ class ToIr(Converter):
         return [f"{stem}.bin"]
 
     def survey(self, job: Job) -> list[Problem]:
-        return openvino_read.survey(job.model.graph, lambda item: None)
+        return reading.survey(job.model.graph, lambda item: None)
 
     def write(
         self, job: Job, *, compress_to_fp16: Annotated[bool, "store float weights in 16 bits"] = False

@@ -1,8 +1,8 @@
-"""ONNX to another opset, by onnx's version converter."""
+"""ONNX to another opset."""
 
 from __future__ import annotations
 
-import re
+from functools import partial
 from numbers import Integral
 from typing import Annotated
 
@@ -10,20 +10,20 @@ import onnx
 
 from onnxtool.converters.base import Converter
 from onnxtool.converters.job import ConversionError, Job
-from onnxtool.converters.opset_steps import moved
-from onnxtool.core import progress, worker
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
-from onnxtool.graph import mend, schemas, text
-from onnxtool.graph.analysis.validation import faults, node_fault
-from onnxtool.graph.cut import cut
+from onnxtool.graph import mend, text
+from onnxtool.graph.analysis.constants import computed_constants
+from onnxtool.graph.analysis.declared import believable
+from onnxtool.graph.analysis.validation import faults, node_fault, onnx_objection
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node
-from onnxtool.graph.types import dtype_name, type_text
+from onnxtool.rewrite import edit, moves
+from onnxtool.rewrite.rules import rules
+from onnxtool.rewrite.tensor import Declined
 
 
 class ToOpset(Converter):
-    """ONNX at another opset."""
+    """ONNX at another opset. A node that the new one lacks is rewritten, with the rules of `fix`."""
 
     name = target = "onnx"
     suffix = ".onnx"
@@ -34,71 +34,48 @@ class ToOpset(Converter):
             return []
         if not isinstance(opset, Integral) or opset not in range(1, newest + 1):
             raise InputError(f"`opset` must be a whole number from 1 to {newest}, not {opset!r}.")
-        graph = job.model.graph
-        if cycles := [fault for fault in faults(graph) if fault.cause == "cycle"]:
-            return cycles
-        return _culprits(graph, int(opset)) if any(_too_new(node, int(opset)) for node in graph.nodes) else []
+        return [fault for fault in faults(job.model.graph) if fault.cause == "cycle"]
 
     def write(self, job: Job, *, opset: Annotated[int | None, "the ONNX opset to write"] = None) -> None:
         source = graph = job.model.graph
         if opset is not None and source.opsets.get("", opset) != opset:
-            graph = mend.sorted_nodes(source)
-            if graph.proto.functions:
-                graph = mend.inlined(graph)
-                job.notes.append(
-                    "Local functions were inlined, since onnx cannot move them to another opset."
-                )
-            outcome = worker.call(moved, graph.proto, opset, lane="shapes")
-            if not outcome.ok:
-                whole = Problem(
-                    stage="convert", cause="opset", message=_why(outcome.message), detail=outcome.text
-                )
-                raise ConversionError(_culprits(source, opset) or [whole])
-            graph = graph.derive(outcome.value)
+            shifted = _shifted(source, int(opset))
+            graph = shifted.graph
+            if source.proto.functions:
+                job.notes.append("Local functions were inlined, since their bodies belong to the old opset.")
+            job.notes += dict.fromkeys(caveat for caveat, _ in shifted.caveats)
             made = {node.output: node for node in graph.nodes}
             for node in source.nodes:
                 if twin := made.get(node.output):
-                    job.link(node, twin.label, text.node_text(graph, twin), handler="version_converter")
+                    job.link(node, twin.label, text.node_text(graph, twin), handler="opset shift")
         graph.write(job.path)
 
 
-def _too_new(node: Node, opset: int) -> bool:
-    return (
-        not node.domain
-        and bool(schemas.schema_of(node))
-        and schemas.versions(node.op)[0].since_version > opset
-    )
+def _shifted(source: Graph, opset: int) -> edit.Edit:
+    graph = mend.sorted_nodes(source)
+    believed = believable(graph)
+    facts = edit.Facts.of(believed.types, computed_constants(believed, believed.types))
+    try:
+        shifted = edit.shift(graph, facts, opset, partial(moves.fallbacks, rules))
+    except edit.DeclinedNodes as declined:
+        reasons = {graph.nodes[number].output: reason for number, reason in declined.reasons.items()}
+        guilty = [node for node in source.nodes if node.output in reasons]
+        raise ConversionError(
+            node.problem("convert", "opset", f"{node.op} cannot go to opset {opset}: {reasons[node.output]}.")
+            for node in guilty
+        ) from None
+    except Declined as declined:
+        raise ConversionError([_whole(f"The model cannot go to opset {opset}: {declined}.")]) from None
+    proto = shifted.graph.proto
+    # Downwards too: a runtime that wants an old opset wants an old IR version.
+    proto.ir_version = max(4, onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True))
+    still = {node.output for node in shifted.graph.nodes if node_fault(node)}
+    if invalid := [row for row in map(node_fault, source.nodes) if row and row.output in still]:
+        raise ConversionError(invalid)
+    if (said := onnx_objection(shifted.graph)) and not onnx_objection(graph):
+        raise ConversionError([_whole(f"At opset {opset} the model would be invalid: {said}")])
+    return shifted
 
 
-def _why(said: str) -> str:
-    words = re.sub(r"^\S+:\d+: \S+: Assertion `.*?` failed:? ?", "", said.strip().partition("\n")[0])
-    words = re.sub(r"DataType \((\d+)\)", lambda match: f"The type {dtype_name(int(match[1]))}", words)
-    return f"onnx's version converter cannot do this: {words.replace('$', '') or said.strip()}"
-
-
-def _culprits(graph: Graph, opset: int) -> list[Problem]:
-    """The converter stops at its first fault and names no node, so each kind of node is tried alone."""
-    verdicts: dict[tuple[object, ...], str] = {}
-
-    def refusal(node: Node) -> str:
-        types = [type_text(graph.types.get(value)) if value else "" for value in node.inputs]
-        fixed = [value is not None and value.constant is not None for value in node.inputs]
-        key = (node.op, str(text.attribute_texts(graph, node)), *types, *fixed)
-        if key not in verdicts:
-            progress.report("Finding the nodes that cannot move", node.id, len(graph.nodes))
-            outcome = worker.call(moved, cut(graph, [node]).graph.proto, opset, lane="shapes")
-            verdicts[key] = "" if outcome.ok else outcome.message
-        return verdicts[key]
-
-    def problem(node: Node) -> Problem | None:
-        if _too_new(node, opset):
-            message = f"{node.op} needs opset {schemas.versions(node.op)[0].since_version} or later."
-            return node.problem("convert", "opset", message, evidence="table")
-        schema = schemas.schema_of(node)
-        if node.domain or node.bodies or schema is schemas.schema(node.op, "", opset):
-            return None
-        if schema is None:  # ONNX Runtime's optimizer writes LayerNormalization before the standard has it
-            return node_fault(node)
-        return node.problem("convert", "opset", _why(said), said) if (said := refusal(node)) else None
-
-    return list(filter(None, map(problem, graph.nodes)))
+def _whole(message: str) -> Problem:
+    return Problem(stage="convert", cause="opset", message=message)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import pkgutil
 from collections import Counter
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.converters.job import Job
+from onnxtool.core import wiring
 from onnxtool.core.display import count
 from onnxtool.core.result import Result
 from onnxtool.draw.cards import clip
@@ -107,7 +107,7 @@ class ConvertResult(Result):
 
     def explore(self) -> Any:
         """The widget: source and result side by side, with the handlers."""
-        return pkgutil.resolve_name("onnxtool.widgets.conversion:ConversionView")(self)
+        return wiring.view_of(self, kind=ConvertResult)
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {

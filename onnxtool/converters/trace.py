@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
-from onnxtool.converters.names import Names
 from onnxtool.core.errors import InputError
 from onnxtool.graph.io import onnx_file
 from onnxtool.model import Model
+from onnxtool.rewrite.names import Names
 
 
 @dataclass

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +53,9 @@ class Problem:
     message: str
     detail: str = ""
     evidence: Evidence = "measured"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {column: getattr(self, column) for column in COLUMNS}
 
 
 _FIGURE = re.compile(r"(?<=off by )[\d.,e+-]+%?")  # differs from node to node, where the fault is the same

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,6 +50,8 @@ class Outcome:
     log: str = ""
     seconds: float = 0.0
     exit_code: int | None = None
+    named: tuple[int, ...] = ()  # the ids of the nodes that a backend's failure may be about
+    facts: Mapping[str, Any] = field(default_factory=dict)  # what a backend told of the model that it loaded
 
     @property
     def ok(self) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import html
-from collections.abc import Iterable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.core.display import html_card, html_details, html_table, printable, text_table
+from onnxtool.core.errors import Cancelled
 from onnxtool.core.problems import Problem, problems_table, summary_table
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ class Result:
     """A verdict and its problems, which displays itself in a notebook and a terminal."""
 
     _is_verdict = True  # False where `ok` is neither good nor bad news, so that no sign is shown
+
+    incomplete = False  # the search was stopped, so there may be more problems
 
     def __init__(
         self, ok: bool, headline: str, findings: Iterable[Problem] = (), notes: Iterable[str] = ()
@@ -45,9 +48,10 @@ class Result:
         return {
             "format_version": JSON_VERSION,
             "ok": self.ok,
+            "incomplete": self.incomplete,
             "headline": self.headline,
             "notes": self.notes,
-            "problems": [asdict(problem) for problem in self.findings],
+            "problems": [problem.to_dict() for problem in self.findings],
         }
 
     def _tables(self) -> list[pd.DataFrame]:
@@ -62,7 +66,7 @@ class Result:
         return self.ok
 
     def __repr__(self) -> str:
-        sign = ("✔ " if self.ok else "✘ ") * self._is_verdict
+        sign = ("✔ " if self.ok else "✘ ") if self._is_verdict else ""
         tables = ["\n" + text_table(table) for table in self._tables()]
         return "\n".join([f"{sign}{printable(self.headline)}", *map(printable, self.notes), *tables])
 
@@ -74,3 +78,21 @@ class Result:
             *(html_details(title, text) for title, text in self._texts().items()),
             ok=self.ok if self._is_verdict else None,
         )
+
+
+@contextmanager
+def interruptible(so_far: Callable[[], Result]) -> Iterator[None]:
+    """If the block is interrupted or cancelled, the exception carries and shows what was found: its `result`.
+
+    It is still raised, or an interrupt could not stop a loop over models.
+    """
+    try:
+        yield
+    except (KeyboardInterrupt, Cancelled) as stop:
+        result = so_far()
+        result.ok, result.incomplete = False, True
+        result.notes.append("Run it again to go on: what was measured is remembered until Python ends.")
+        shown = repr(result)
+        # The last name is IPython's hook, which then prints no stack.
+        vars(stop).update(result=result, __notes__=[shown], _render_traceback_=shown.splitlines)
+        raise

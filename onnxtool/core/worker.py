@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import io
 import os
 import pickle
 import queue
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from onnxtool.core import progress
+from onnxtool.core import guest, progress
 from onnxtool.core.errors import OnnxToolError
 from onnxtool.core.process import Child, Outcome, describe_exit
 from onnxtool.core.serve import in_worker
@@ -28,9 +29,9 @@ _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from onnxtool.core.serve import
 
 
 class _Worker:
-    def __init__(self) -> None:
-        paths = [os.path.abspath(path) for path in sys.path]
-        self.child = Child([sys.executable, "-u", "-c", _BOOT, *paths], piped=True)
+    def __init__(self, python: str | None) -> None:
+        own = [sys.executable, "-u", "-c", _BOOT, *map(os.path.abspath, sys.path)]
+        self.child = Child([python, "-u", guest.__file__] if python else own, piped=True)
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._reply: bytes | None = None
         threading.Thread(target=self._listen, name="onnxtool-worker", daemon=True).start()
@@ -53,7 +54,7 @@ class _Worker:
         start = time.perf_counter()
         assert self.child.process.stdin
         with contextlib.suppress(OSError):  # it has died, which the reply will show
-            pickle.dump(request, self.child.process.stdin)
+            pickle.dump(request, self.child.process.stdin, protocol=4)
             self.child.process.stdin.flush()
         # The first reply says that the job has been unpacked: start-up does not count against its limit.
         for seconds in (max(_START_SECONDS, timeout or 0), timeout):
@@ -97,8 +98,36 @@ def call(
     progress.checkpoint()
     if in_worker():
         return Outcome("ok", function(*args))
-    request = cloudpickle.dumps((function, args))
-    worker = _take(lane)
+    return _submit(cloudpickle.dumps((function, args)), lane, None, timeout, memory)
+
+
+def call_in(
+    python: str, file: str, function: str, *args: Any, timeout: float | None, memory: int | None = None
+) -> Outcome:
+    """Call a function of the module in `file`, in a warm worker of another interpreter."""
+    progress.checkpoint()
+    request = io.BytesIO()
+    _Portable(request, protocol=4).dump((file, function, args))
+    return _submit(request.getvalue(), python, python, timeout, memory)
+
+
+class _Portable(pickle.Pickler):
+    """An array's own pickle names private modules, which an older numpy lacks."""
+
+    def reducer_override(self, item: Any) -> Any:
+        import numpy as np
+
+        if not isinstance(item, np.ndarray | np.generic):
+            return NotImplemented
+        if item.dtype.kind == "O":
+            return np.array, (item.tolist(), "O")
+        return np.ndarray, (item.shape, item.dtype.str, bytearray(item.tobytes()))
+
+
+def _submit(
+    request: bytes, lane: str, python: str | None, timeout: float | None, memory: int | None
+) -> Outcome:
+    worker = _take(lane) or _Worker(python)
     try:
         outcome = worker.ask(request, timeout, memory)
     except BaseException:
@@ -130,14 +159,14 @@ def value(
     return outcome.value
 
 
-def _take(lane: str) -> _Worker:
+def _take(lane: str) -> _Worker | None:
     with _lock:
         while _idle[lane]:
             worker = _idle[lane].pop()
             if worker.child.process.poll() is None and worker.child.folder.is_dir():
                 return worker
             worker.stop()
-    return _Worker()
+    return None
 
 
 @atexit.register

@@ -15,13 +15,13 @@ from onnx import defs, parser
 
 from onnxtool import samples
 from onnxtool.backends.compile import CompileResult, compile
-from onnxtool.backends.references import run_reference
 from onnxtool.backends.tables.table import OpTable
 from onnxtool.converters.convert import convert
 from onnxtool.converters.result import ConvertResult
 from onnxtool.diagnose.check.verb import check
 from onnxtool.diagnose.compare.verb import compare
 from onnxtool.experiment.closeness import difference
+from onnxtool.experiment.reference import run_reference
 from onnxtool.model import Model
 from onnxtool.repair.result import FixResult
 from onnxtool.zoo.result import SweepResult

@@ -2,24 +2,18 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import Any
 
-from onnxtool.core import files
-from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
-from onnxtool.draw import svg
 from onnxtool.draw.cards import Marks, Types
 from onnxtool.draw.folding import Folding
 from onnxtool.draw.overlay import Overlay
 from onnxtool.draw.picture import Picture, findings_of, marks_of
-from onnxtool.draw.raster import png
 from onnxtool.draw.scene import Scene
 from onnxtool.graph.analysis.shapes import declared_types
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 
-FORMATS = (".svg", ".png", ".dot", ".html")
 PROBLEM_BOXES = 120  # problems are brought into a still picture until it has this many boxes
 
 
@@ -54,29 +48,3 @@ class View:
         self.folding.pinned = {*list(self.marks)[:PROBLEM_BOXES], *filter(None, [self.selected])}
         only = self.folding.neighbors(self.around, self.steps) if self.around else None
         return Picture(Scene(self.folding, only), self.types, self.marks, self.overlay)
-
-    def save(self, path: files.PathLike, title: str) -> Path:
-        content: str | bytes
-        files.named(path, protect=self.graph.files).check()
-        match picture_format(path):
-            case ".svg":
-                content = svg.render(self.picture())
-            case ".png":
-                picture = self.picture()
-                content = png(svg.render(picture), picture.layout.width, picture.layout.height)
-            case ".dot":
-                from onnxtool.draw.dot import digraph
-
-                content = digraph(self.picture()).source
-            case _:
-                from onnxtool.draw.page import page
-
-                content = page(self, title)
-        return files.write(path, content, protect=self.graph.files)
-
-
-def picture_format(path: files.PathLike) -> str:
-    suffix = Path(path).suffix.lower()
-    if suffix not in FORMATS:
-        raise InputError(f"Cannot tell a picture format from {path}. End the name in {', '.join(FORMATS)}.")
-    return suffix

@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
-from onnxtool.backends.base import Backend
-from onnxtool.core.errors import InputError
 from onnxtool.graph.types import bits, dtype_name, is_float, shape_text
 
 Array = np.ndarray[Any, Any]
@@ -20,6 +17,7 @@ Array = np.ndarray[Any, Any]
 _BY_NAME = {"float64": 1e-6, "complex128": 1e-6, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2}
 _BY_BITS = {16: 5e-2, 8: 0.13}  # bfloat16, and one step of a float8
 _NARROWEST = 0.34  # one step of a float4
+JUMP = 10.0  # an error that grows this much in one node has jumped
 MASK = -9e3  # attention masks add -10000 or less
 
 
@@ -59,15 +57,6 @@ def type_tolerance(dtype: int) -> float:
     if not is_float(dtype):
         return _BY_NAME.get(dtype_name(dtype), 0.0)
     return _BY_NAME.get(dtype_name(dtype)) or _BY_BITS.get(bits(dtype), _NARROWEST)
-
-
-def chosen_tolerance(backend: Backend, tolerance: float | None) -> float | None:
-    """The user's tolerance, else the one that the backend states, else None: the types decide."""
-    if tolerance is None:
-        return getattr(backend, "tolerance", None)
-    if not isinstance(tolerance, Real) or not 0 <= tolerance < math.inf:
-        raise InputError(f"`tolerance` is a share of the largest value, such as 0.01, not {tolerance!r}.")
-    return float(tolerance)
 
 
 def difference(actual: Any, expected: Any, *, tolerance: float | None = None) -> Difference:

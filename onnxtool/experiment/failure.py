@@ -1,8 +1,9 @@
-"""Tells whether two failures are the same one."""
+"""A backend's failure: whether it is the same as another, and how to quote it."""
 
 import re
 
 from onnxtool.backends.base import Backend
+from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 
@@ -21,7 +22,8 @@ def fingerprint(backend: Backend, outcome: Outcome, graph: Graph) -> str:
     names = {node.name for node in graph.nodes} | {value.name for value in graph.index.values}
     for name in sorted((name for name in names - ops if name and name in text), key=len, reverse=True):
         text = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])[^\s'\"),]*", "", text)
-    return _VOLATILE.sub("", text)
+    # Pieces rename what they lift out of a body, which leaves underscores where the name stood.
+    return _VOLATILE.sub("", text).replace("_", "")
 
 
 def own_words(outcome: Outcome) -> str:
@@ -36,3 +38,19 @@ def short_reason(backend: Backend, outcome: Outcome) -> str:
     """The backend's reason, cut to fit into a sentence."""
     text = " ".join(_SCRATCH.sub("", backend.reason(outcome)[:2000]).split()).rstrip(".")
     return text if len(text) <= 200 else f"{text[:200]}…"
+
+
+def abnormal(outcome: Outcome, subject: str) -> tuple[Cause, str]:
+    """The cause of a crash or a passed limit, and a sentence on it."""
+    if was_killed(outcome):
+        return "crash", f"The backend was killed on {subject}: from outside, or for lack of memory."
+    if outcome.status == "crash":
+        return "crash", f"The backend crashes on {subject} ({outcome.message})."
+    if outcome.status == "timeout":
+        return "timeout", f"The backend does not finish on {subject} ({outcome.message})."
+    return "memory", f"The backend runs out of memory on {subject} ({outcome.message})."
+
+
+def was_killed(outcome: Outcome) -> bool:
+    """No program sends itself SIGKILL."""
+    return outcome.status == "crash" and outcome.exit_code == -9

@@ -1,62 +1,111 @@
-"""The experiments of one check: each distinct model is given to the backend once."""
+"""Every compile, run and prediction that a verb makes: under one set of limits, and none of them twice."""
 
-import hashlib
-from dataclasses import dataclass, field
+from __future__ import annotations
 
-from onnx import ModelProto, TensorProto, TypeProto, helper
+import copy
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
-from onnxtool.backends.base import Backend
+from onnxtool.backends.base import Backend, Feeds
+from onnxtool.core import progress
+from onnxtool.core.limits import Limits
+from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.experiment.failure import fingerprint
+from onnxtool.experiment.memory import SHARED, Memory, backend_key, inputs_key
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.onnx_graph import OnnxGraph
-from onnxtool.graph.types import dtype_of, is_tensor
+from onnxtool.graph.index import Node
 
 SMALL_TIMEOUT = 60.0  # a few nodes that take this long are hanging
 
 
-@dataclass
 class Trials:
-    backend: Backend
-    timeout: float | None
-    memory: int | None = None
-    _seen: dict[bytes, Outcome] = field(default_factory=dict)
+    """The experiments on one backend. Later verbs reuse them, unless they get a `memory` of their own."""
 
-    def attempt(self, graph: Graph, *, small: bool = False) -> Outcome:
-        key = hashlib.sha256(graph.proto.SerializeToString()).digest()
-        if key not in self._seen:
-            timeout = min(self.timeout or SMALL_TIMEOUT, SMALL_TIMEOUT) if small else self.timeout
-            self._seen[key] = self.backend.attempt(graph, timeout=timeout, memory=self.memory)
-        return self._seen[key]
+    def __init__(self, backend: Backend, limits: Limits | None = None, memory: Memory = SHARED) -> None:
+        self.backend, self.limits, self.memory = backend, limits or Limits(), memory
+        self.key = backend_key(backend)
+        self._keys = {backend: self.key}  # shared by the trials that derive from these
+
+    def on(self, backend: Backend) -> Trials:
+        """The same limits for another backend, such as a reference."""
+        if backend not in self._keys:
+            self._keys[backend] = backend_key(backend)
+        twin = copy.copy(self)
+        twin.backend, twin.key = backend, self._keys[backend]
+        return twin
+
+    def within(self, seconds: float) -> Trials:
+        twin = copy.copy(self)
+        twin.limits = self.limits.at_most(seconds)
+        return twin
+
+    def compile(self, graph: Graph, *, small: bool = False) -> Outcome:
+        """For a backend that predicts, the outcome's value lists the problems."""
+        if small:
+            return self.within(SMALL_TIMEOUT).compile(graph)
+        if self.backend.predicts:
+            return self.once(graph.key, lambda: _as_outcome(self.backend.predict(graph)))
+        return self.once(graph.key, lambda: self.backend.attempt(graph, self.limits))
+
+    def run(self, graph: Graph, inputs: Feeds) -> Outcome:
+        """Compile and run. The outcome's value holds the outputs by name."""
+        return self.run_each(graph, [inputs])[0]
+
+    def run_each(self, graph: Graph, samples: Sequence[Feeds]) -> list[Outcome]:
+        """An outcome for each sample, from a single compile if they all run."""
+        compiled = None if self.backend.predicts else self._recall(graph.key)
+        if compiled and not compiled.ok:
+            return [self.compile(graph)] * len(samples)
+        keys = [(graph.key, inputs_key(inputs)) for inputs in samples]
+        known = dict(zip(keys, map(self._recall, keys), strict=True))
+        if fresh := {key: inputs for key, inputs in zip(keys, samples, strict=True) if not known[key]}:
+            ran = self.backend.run(graph, list(fresh.values()), self.limits)
+            if ran.ok and not (compiled or self.backend.predicts):
+                self._remember(graph.key, replace(ran, value=None))
+            for index, (key, inputs) in enumerate(fresh.items()):
+                if ran.ok or len(fresh) == 1:
+                    known[key] = self._remember(key, replace(ran, value=ran.value[index]) if ran.ok else ran)
+                else:
+                    known[key] = self.run(graph, inputs)
+        return [outcome for key in keys if (outcome := known[key])]
+
+    def once(self, key: Hashable, measure: Callable[[], Outcome]) -> Outcome:
+        """What `measure` gives, or gave before under this key. Its log is shown either way."""
+        if outcome := self._recall(key):
+            if outcome.log:
+                progress.log(outcome.log)
+            return outcome
+        return self._remember(key, measure())
+
+    def _recall(self, key: Hashable) -> Outcome | None:
+        progress.checkpoint()
+        return self.memory.get(self.key, (key, self.limits.memory), self.limits.timeout)
+
+    def _remember(self, key: Hashable, outcome: Outcome) -> Outcome:
+        self.memory.put(
+            self.key, (key, self.limits.memory), self.limits.timeout, outcome, self.backend.is_stable
+        )
+        return outcome
+
+    def named(self, graph: Graph, outcome: Outcome) -> list[Node]:
+        """The nodes that a failure of `graph` seems to name. They are only hints."""
+        return [graph.nodes[number] for number in outcome.named]
 
     def fingerprint(self, outcome: Outcome, graph: Graph) -> str:
         return fingerprint(self.backend, outcome, graph)
 
-    def toy(self, model: ModelProto) -> Outcome:
-        """Try a made-up model, to learn what the backend minds."""
-        return self.attempt(OnnxGraph.of(model), small=True)
-
-    def passes_through(self, type_: TypeProto | None) -> bool:
-        """Whether the backend takes a sequence, map or optional as a model's input and output at all."""
-        if is_tensor(type_) and dtype_of(type_):
-            return True
-        # An Identity is dropped unseen, and OpenVINO then takes a sequence of fixed shapes for a tensor.
-        op = "SequenceErase" if type_ and is_tensor(type_.sequence_type.elem_type) else "Identity"
-        return self.toy(toy_model(op, ir_version=8, opsets={"": 16}, type_=type_)).ok
+    def fails_like(self, outcome: Outcome, graph: Graph, failure: str) -> bool:
+        """Whether the `outcome` of `graph` is the failure that has this fingerprint."""
+        if isinstance(outcome.value, list) and not outcome.ok:
+            return failure in map(predicted_fingerprint, outcome.value)
+        return not outcome.ok and self.fingerprint(outcome, graph) == failure
 
 
-def toy_model(
-    op: str = "Relu",
-    *,
-    ir_version: int = 7,
-    opsets: dict[str, int] | None = None,
-    type_: TypeProto | None = None,
-) -> ModelProto:
-    """Two nodes of one op in a row: `x`, then `y`, then `z`."""
-    type_ = type_ or helper.make_tensor_type_proto(TensorProto.FLOAT, [2])
-    nodes = [helper.make_node(op, ["x"], ["y"], "first"), helper.make_node(op, ["y"], ["z"], "second")]
-    graph = helper.make_graph(
-        nodes, "toy", [helper.make_value_info("x", type_)], [helper.make_value_info("z", type_)]
-    )
-    imports = [helper.make_opsetid(*item) for item in ({"": 13} | (opsets or {})).items()]
-    return helper.make_model(graph, ir_version=ir_version, opset_imports=imports)
+def predicted_fingerprint(problem: Problem) -> str:
+    return f"{problem.op} {problem.cause}"
+
+
+def _as_outcome(problems: list[Problem]) -> Outcome:
+    said = "\n".join(dict.fromkeys(problem.message for problem in problems))
+    return Outcome("error" if problems else "ok", problems, said)

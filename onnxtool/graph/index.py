@@ -132,6 +132,16 @@ class Node:
                 yield node
                 yield from node.inner()
 
+    def within(self) -> list[Node]:
+        """The node and all that it runs: its bodies and the functions that they call."""
+        found, seen = [self], {self}
+        for outer in found:
+            scopes = filter(None, (*outer.bodies, outer.function))
+            fresh = [inner for scope in scopes for inner in scope.nodes if inner not in seen]
+            found += fresh
+            seen.update(fresh)
+        return found
+
     def problem(
         self, stage: Stage, cause: Cause, message: str, detail: str = "", evidence: Evidence = "measured"
     ) -> Problem:

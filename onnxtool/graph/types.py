@@ -98,3 +98,8 @@ def type_text(type_: TypeProto | None, *, shape: bool = True) -> str:
     dims = shape_of(type_) if shape else None
     sizes = "" if dims is None else f"[{','.join('?' if dim is None else str(dim) for dim in dims)}]"
     return ("sparse " if word == "sparse_tensor" else "") + dtype_name(inner.elem_type) + sizes
+
+
+def is_plain(type_: TypeProto | None) -> bool:
+    """Whether numpy itself can hold a value of this type, with no help from `ml_dtypes`."""
+    return dtype_of(type_) <= TensorProto.COMPLEX128

@@ -12,12 +12,16 @@ from typing import Any
 import numpy as np
 
 from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends.references import as_typed
 from onnxtool.core import progress
 from onnxtool.core.errors import ModelError
+from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare import noise
 from onnxtool.diagnose.compare.excerpt import Excerpts
-from onnxtool.diagnose.compare.trace import as_typed, patience, trace_reference
+from onnxtool.diagnose.compare.trace import PATIENCE, trace_reference
 from onnxtool.experiment.closeness import Difference, difference, onnx_dtype, type_tolerance, worst
+from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.trials import Trials
 from onnxtool.graph import mend
 from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.graph import Graph
@@ -33,14 +37,14 @@ _ENOUGH_FOR_TIES = 100  # among fewer numbers, a tie cannot be told from a wrong
 class Expected:
     """A model with inputs. Its outputs and inner values are computed when first needed."""
 
-    def __init__(self, graph: Graph, feeds: Feeds, runners: list[Backend], timeout: float | None) -> None:
+    def __init__(self, graph: Graph, feeds: Feeds, setup: Setup) -> None:
         # The references are shown the plainest form: each minds other things.
         graph = mend.sorted_nodes(graph)
         if graph.proto.functions:
             with contextlib.suppress(ModelError):
                 graph = mend.inlined(graph)
         self.graph = mend.unique_names(graph)
-        self.feeds, self.runners, self.timeout = feeds, runners, timeout
+        self.feeds, self.setup, self.runners = feeds, setup, setup.references
         self.failures: dict[str, str] = {}  # why a reference could not run the model
         self._answers: dict[Backend, Outputs | None] = {}
 
@@ -52,7 +56,7 @@ class Expected:
     def random(self) -> list[Node]:
         return sorted(self.excerpts.random, key=lambda node: node.id)
 
-    def run(self, graph: Graph, runner: Backend, timeout: float | None) -> Any:
+    def run(self, graph: Graph, trials: Trials) -> Outcome:
         """Run the model or a rewrite of it. What random nodes give is fed in, the same each time."""
         drawn = [value.name for node in self.random for value in self.excerpts.results(node)]
         values = [graph.main.values[name] for name in drawn if name in graph.main.values]
@@ -62,15 +66,16 @@ class Expected:
             graph = piece.graph
             feeds = {name: feeds[name] if name in feeds else self.value(name) for name in piece.inputs}
         with progress.unlogged():
-            return runner.run(graph, feeds, timeout=timeout)
+            return trials.run(graph, feeds)
 
-    def _answer(self, runner: Backend, timeout: float | None) -> Outputs | None:
+    def _answer(self, runner: Backend, *, hurried: bool = False) -> Outputs | None:
         if runner not in self._answers:
-            outcome = self.run(self.graph, runner, timeout)
+            trials = self.setup.trials.on(runner)
+            outcome = self.run(self.graph, trials.within(PATIENCE) if hurried else trials)
             self._answers[runner] = None
             if outcome.ok:
                 by_value = {value: outcome.value.get(value.name) for value in self.graph.outputs}
-                typed = as_typed(self.excerpts, by_value, runner)
+                typed = as_typed(runner, by_value, self.graph)
                 self._answers[runner] = {value.name: item for value, item in typed.items()}
             else:
                 self.failures[runner.name] = runner.reason(outcome)
@@ -80,7 +85,7 @@ class Expected:
     def first(self) -> tuple[str, Outputs] | None:
         """The name of the first reference that can run the model, and its outputs."""
         for runner in self.runners:
-            if (outputs := self._answer(runner, self.timeout)) is not None:
+            if (outputs := self._answer(runner)) is not None:
                 return runner.name, outputs
         # Each may lack an op that the other has.
         if len(self.runners) > 1 and all(value in self._values for value in self.graph.outputs):
@@ -115,8 +120,8 @@ class Expected:
             feeds = dict(self.feeds) | {
                 name: np.tile(x, repeats[name]) for name, x in arrays.items() if x.ndim
             }
-            other = Expected(self.graph, feeds, self.runners, self.timeout)
-            if other._answer(working, self.timeout) if working else other.first:
+            other = Expected(self.graph, feeds, self.setup)
+            if other._answer(working) if working else other.first:
                 return other
         return None
 
@@ -126,7 +131,7 @@ class Expected:
         runners = sorted(self.runners, key=lambda runner: runner.name in self.failures)
         with progress.unlogged():
             return trace_reference(
-                self.excerpts, inputs, runners, pinned={}, impatient=False, timeout=self.timeout
+                self.excerpts, inputs, self.setup.trials, runners, pinned={}, impatient=False
             ).values
 
     def value(self, name: str) -> Any:
@@ -142,7 +147,7 @@ class Expected:
         name, outputs = self.first
         gap = self._gap(actual, outputs, tolerance, floor)
         for runner in self.runners if not gap.ok else ():
-            other = self._answer(runner, patience(self.timeout))
+            other = self._answer(runner, hurried=True)
             if other is not None and (second := self._gap(actual, other, tolerance, floor)).ok:
                 return f"{runner.name} ({name} disagrees)", second
         return name, gap

@@ -23,6 +23,7 @@ def fix(
     tolerance: float | None = None,
     rules: Registry | None = None,
     timeout: float | None = TIMEOUT,
+    memory: int | str | None = None,
 ) -> FixResult:
     """Rewrite only what must change, until `backend` compiles `model` and gives the original's numbers.
 
@@ -40,4 +41,5 @@ def fix(
             tolerance=tolerance,
             rules=rules,
             timeout=timeout,
+            memory=memory,
         ).finish()

@@ -7,19 +7,18 @@ from functools import partial
 
 from onnx import GraphProto
 
-from onnxtool.core.problems import Problem
 from onnxtool.diagnose.check.model_faults import mend_versions
-from onnxtool.diagnose.check.verb import check_with
+from onnxtool.experiment.fault import Fault
 from onnxtool.graph import mend, walk
+from onnxtool.graph.analysis.validation import onnx_objection
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import standard
 from onnxtool.graph.types import is_tensor, shape_of
-from onnxtool.model import Model
 from onnxtool.repair.judge import Judge
 from onnxtool.rewrite.moves import USUAL_OPSET, Move, to_opset
 from onnxtool.rewrite.tensor import Declined
 
-CHECKER = "onnx's checker refuses the model"
+CHECKER = "onnx's checker"  # the fingerprint of a fault that only it minds
 
 SORT = Move("sort", "Sort the nodes, so that each comes after those that it reads.", whole=mend.sorted_nodes)
 
@@ -75,15 +74,15 @@ def _without_dead_nodes(graph: Graph) -> Graph:
 PRUNE = Move("prune", "Remove the nodes that no output depends on.", whole=_without_dead_nodes)
 
 
-def moves(judge: Judge, graph: Graph, problem: Problem) -> Iterator[Move]:
+def moves(judge: Judge, graph: Graph, fault: Fault) -> Iterator[Move]:
     now = graph.opsets.get("", 0)
-    if problem.cause == "order":
+    if fault.cause == "order":
         yield SORT
-    elif problem.cause == "name":
+    elif fault.cause == "name":
         yield Move("rename", "Give each node a name of its own.", whole=mend.unique_names)
-    elif problem.cause in ("ir-version", "opset"):
-        accepted = graph if judge.predicts(graph) else mend_versions(judge.trials, graph)[0]
-        if problem.cause == "ir-version":
+    elif fault.cause in ("ir-version", "opset"):
+        accepted = graph if judge.backend.predicts else mend_versions(judge.trials, graph)[0]
+        if fault.cause == "ir-version":
             version = accepted.proto.ir_version
             change = f"Change the IR version from {graph.proto.ir_version} to {version}."
             yield Move("ir-version", change, whole=partial(relabelled, ir_version=version))
@@ -93,20 +92,20 @@ def moves(judge: Judge, graph: Graph, problem: Problem) -> Iterator[Move]:
             yield to_opset(now, opset)
         elif now < USUAL_OPSET:
             yield to_opset(now, USUAL_OPSET)
-    elif problem.stage != "numbers" and problem.cause not in ("cycle", "weights"):
+    elif fault.stage != "numbers" and fault.cause not in ("cycle", "weights"):
         yield Move("declare", "Fill in the graph's name and the types of its outputs.", whole=_declared)
         yield Move("undeclare", "Remove the declared types of inner tensors.", whole=_undeclared)
         yield to_opset(now, max(now, USUAL_OPSET))  # which also writes out local functions
 
 
-def confirm(judge: Judge, graph: Graph, problem: Problem) -> None:
-    """Decline unless `graph` is rid of the problem."""
-    if problem.cause == "order":
+def confirm(judge: Judge, graph: Graph, fault: Fault) -> None:
+    """Decline unless `graph` is rid of the fault."""
+    if fault.cause == "order":
         return
-    if problem.message.startswith(CHECKER):
-        stays = bool(judge.invalid(graph, strict=False))
+    if fault.fingerprint == CHECKER:
+        stays = bool(onnx_objection(graph))
     else:
-        found = check_with(Model(graph), graph, judge.trials).findings
-        stays = any(row.node is None and row.message == problem.message for row in found)
-    if stays or problem.stage == "run":
+        left = (other for other in judge.refusals(graph) if not other.nodes)
+        stays = any((other.cause, other.fingerprint) == (fault.cause, fault.fingerprint) for other in left)
+    if stays or fault.stage == "run":
         raise Declined("the model fails all the same")

@@ -1,4 +1,4 @@
-"""What `fix` returns, and the account of what was proven."""
+"""What `fix` returns, and the account of what was tested."""
 
 from __future__ import annotations
 
@@ -10,19 +10,20 @@ from typing import TYPE_CHECKING, Any
 from onnxtool.backends.base import Backend
 from onnxtool.core.display import count
 from onnxtool.core.files import PathLike
-from onnxtool.core.problems import Problem
-from onnxtool.core.result import Result
 from onnxtool.experiment.closeness import percent
+from onnxtool.experiment.fault import Fault, rows_of
+from onnxtool.experiment.result import FaultsResult
+from onnxtool.experiment.setup import Setup
 from onnxtool.model import Model
 from onnxtool.repair.expected import Expected
-from onnxtool.repair.judge import Verdict
+from onnxtool.repair.judge import Assessment
 from onnxtool.repair.step import Step, steps_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class FixResult(Result):
+class FixResult(FaultsResult):
     """The `model`, the `steps` that made it, the `proof`, and the `problems` that are left in it.
 
     `proof` has True, False or None (not tested) for `checker`, `compiled`, `ran` and `matched`.
@@ -31,73 +32,40 @@ class FixResult(Result):
 
     def __init__(
         self,
+        setup: Setup,
         model: Model,
-        backend: Backend,
         history: Sequence[Step],
-        verdict: Verdict,
+        seen: Assessment | None,
         expected: Expected,
-        findings: Iterable[Problem],
+        faults: Sequence[Fault],
         *,
-        valid: bool,
-        remarks: Iterable[str],
+        valid: bool | None = None,
+        remarks: Iterable[str] = (),
     ) -> None:
-        findings = list(findings)
-        self.model, self.history = model, list(history)
-        self.backend, self.version = backend.name, backend.version()
-        self.inputs, self.reference = expected.feeds, verdict.reference
-        self.error = verdict.gap.error if verdict.gap else None
-        self.predicted = verdict.compiled is None
-        self.proof = {
-            "checker": valid,
-            "compiled": verdict.compiled,
-            "ran": verdict.ran,
-            "matched": verdict.matched,
-        }
-        ok = not findings and valid and bool(verdict.matched)
-        notes = [*self._account(verdict, expected), *remarks]
+        """`seen` is None if the search was stopped."""
+        self.history, self.predicted = list(history), setup.backend.predicts
+        claim, rest = self._claim(faults, stopped=seen is None)
+        notes = [*_account(setup.backend, seen, valid, expected), *remarks] if seen else []
         if lossy := dict.fromkeys(step.op for step in history if step.lossy):
             notes.append(f"Precision or range is lost at {', '.join(lossy)}.")
-        super().__init__(ok, self._headline(ok, findings), findings, notes)
+        super().__init__(setup, faults, claim, notes, rest)
+        seen = seen or Assessment()
+        self.model = model
+        self.inputs, self.reference = expected.feeds, seen.reference
+        self.error = seen.gap.error if seen.gap else None
+        self.proof = {"checker": valid, "compiled": seen.compiled, "ran": seen.ran, "matched": seen.matched}
 
-    def _headline(self, ok: bool, findings: list[Problem]) -> str:
-        name, target = self.model.name, f"{self.backend} {self.version}".strip()
-        after = f" after {count(len(self.history), 'step')}" * bool(self.history)
-        if ok and self.predicted:
-            return f"{name} is predicted to work on {target}{after}"
-        if ok:
-            return f"{name} works on {target}{after or ' as it is'}"
-        if all(problem.stage == "numbers" and problem.cause == "unknown" for problem in findings):
-            return f"{name} is accepted by {target}{after}, but its numbers are not proven"
-        left = count(len(findings), "problem") + f" left{after}" * bool(self.history)
-        return f"{name} does not work on {target}: {left}"
-
-    def _account(self, verdict: Verdict, expected: Expected) -> list[str]:
-        proven = ["it passes onnx's checker"] * bool(self.proof["checker"])
-        proven += [f"{self.backend} compiles{' and runs' * bool(verdict.ran)} it"] * bool(verdict.compiled)
-        unproven = []
-        if verdict.matched and verdict.gap:
-            apart = not verdict.ran and verdict.runner != verdict.reference
-            side = "its outputs" + f" on {verdict.runner}" * apart
-            size = f"off by {percent(verdict.gap.error)}" if verdict.gap.error else "exactly"
-            proven.append(f"{side} match the original's on {verdict.reference} for these inputs ({size})")
-        if verdict.resized:
-            proven.append("on a reference they also match with the open sizes doubled")
-        if self.predicted and not verdict.findings:
-            unproven.append(
-                f"that {self.backend} compiles it or gives these numbers; only its list of ops was asked"
+    def _claim(self, faults: Sequence[Fault], *, stopped: bool) -> tuple[str, str]:
+        after = f" after {count(len(self.history), 'step')}" if self.history else ""
+        if stopped:
+            return "was only partly fixed for", f" (incomplete): {count(len(self.history), 'step')} so far"
+        if not faults:
+            return (
+                ("is predicted to work on", after) if self.predicted else ("works on", after or " as it is")
             )
-        elif verdict.compiled and verdict.ran is None:
-            unproven.append(f"the numbers that {self.backend} gives, since it cannot run models here")
-        if verdict.matched and expected.random:
-            nodes = count(len(expected.random), "random node")
-            unproven.append(f"the numbers of {nodes}; both models were fed the same draws in their place")
-        if verdict.matched is None and not verdict.findings:
-            unproven.append("that its outputs match the original's")
-        return [
-            f"{title}: {'; '.join(parts)}."
-            for title, parts in [("Proven", proven), ("Not proven", unproven)]
-            if parts
-        ]
+        if all(fault.stage == "numbers" and fault.cause == "unknown" for fault in faults):
+            return "is accepted by", f"{after}, but its numbers are not verified"
+        return "does not work on", f": {count(len(rows_of(faults)), 'problem')}" + (after and f" left{after}")
 
     @cached_property
     def steps(self) -> pd.DataFrame:
@@ -112,9 +80,6 @@ class FixResult(Result):
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
-            "model": self.model.name,
-            "backend": self.backend,
-            "version": self.version,
             "reference": self.reference,
             "predicted": self.predicted,
             "proof": self.proof,
@@ -124,4 +89,38 @@ class FixResult(Result):
     def _tables(self) -> list[pd.DataFrame]:
         shown = self.steps.drop(columns=["lossy", "where"]).reset_index(names="step")
         shown = shown if shown["caveat"].any() else shown.drop(columns="caveat")
-        return [shown] * bool(self.history) + super()._tables()
+        return ([shown] if self.history else []) + super()._tables()
+
+
+def _account(backend: Backend, seen: Assessment, valid: bool | None, expected: Expected) -> list[str]:
+    tested, untested = [], []
+    if valid:
+        tested.append("it passes onnx's checker")
+    if seen.compiled:
+        tested.append(f"{backend.name} compiles {'and runs it' if seen.ran else 'it'}")
+    if seen.matched and seen.gap:
+        side = (
+            f"its outputs on {seen.runner}"
+            if not seen.ran and seen.runner != seen.reference
+            else "its outputs"
+        )
+        size = f"off by {percent(seen.gap.error)}" if seen.gap.error else "exactly"
+        tested.append(f"{side} match the original's on {seen.reference} for these inputs ({size})")
+    if seen.resized:
+        tested.append("on a reference they also match with the open sizes doubled")
+    if backend.predicts and not seen.faults:
+        untested.append(
+            f"that {backend.name} compiles it or gives these numbers; only its list of ops was asked"
+        )
+    elif seen.compiled and seen.ran is None:
+        untested.append(f"the numbers that {backend.name} gives, since it cannot run models here")
+    if seen.matched and expected.random:
+        nodes = count(len(expected.random), "random node")
+        untested.append(f"the numbers of {nodes}; both models were fed the same draws in their place")
+    if seen.matched is None and not seen.faults:
+        untested.append("that its outputs match the original's")
+    return [
+        f"{title}: {'; '.join(parts)}."
+        for title, parts in [("Tested", tested), ("Not tested", untested)]
+        if parts
+    ]

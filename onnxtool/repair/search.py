@@ -16,19 +16,20 @@ from onnx import defs
 
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError
-from onnxtool.core.problems import Problem
 from onnxtool.core.registry import Registry
+from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.inputs.given import make_inputs
-from onnxtool.graph.analysis.constants import RANDOM_OPS
+from onnxtool.experiment.trials import SMALL_TIMEOUT
+from onnxtool.graph.analysis.evaluate import RANDOM_OPS
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.types import dtype_of
 from onnxtool.repair import model_moves
 from onnxtool.repair.expected import Expected
-from onnxtool.repair.judge import Judge, Verdict
+from onnxtool.repair.judge import Assessment, Judge
 from onnxtool.repair.reasons import why_not
-from onnxtool.repair.state import Fault, State, faults, matching, members
+from onnxtool.repair.state import State, Task, matching, members, tasks
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import edit, moves
 from onnxtool.rewrite.moves import Move
@@ -48,13 +49,17 @@ def _only_passes_on(graph: Graph) -> bool:
     return all(node.op == "Identity" for node in graph.nodes)
 
 
-def _demand_progress(problem: Problem, path: Path) -> None:
+def _op(fault: Fault) -> str | None:
+    return fault.nodes[0].op if fault.nodes else None
+
+
+def _demand_progress(fault: Fault, path: Path) -> None:
     """Only a node with several bad attributes may need one rule after another for the same cause."""
     for entry in path:
-        if entry[:2] == (problem.op, problem.cause):
-            if entry is not path[-1] and problem.cause != "attribute":
-                raise Declined(f"it leads back to {problem.op}")
-            if problem.cause not in ("attribute", "combination") or entry[2] in ("cast", "opset"):
+        if entry[:2] == (_op(fault), fault.cause):
+            if entry is not path[-1] and fault.cause != "attribute":
+                raise Declined(f"it leads back to {_op(fault)}")
+            if fault.cause not in ("attribute", "combination") or entry[2] in ("cast", "opset"):
                 raise Declined("the node fails all the same")
 
 
@@ -65,56 +70,56 @@ class Stale(Exception):
 class Search:
     def __init__(self, judge: Judge, rules: Registry) -> None:
         self.judge, self.rules = judge, rules
-        self._for_pieces = judge.impatient()
+        self._for_pieces = Judge(
+            judge.setup.within(SMALL_TIMEOUT)
+        )  # a small piece that takes long is hanging
         self._trials = 0
 
     def mend(
-        self, state: State, fault: Fault, *, avoid: set[int], stale: bool = False, path: Path = ()
+        self, state: State, task: Task, *, avoid: set[int], stale: bool = False, path: Path = ()
     ) -> tuple[State, list[Step]]:
-        """Apply a recipe for `fault` that passes no opset in `avoid`. Declines with what was tried."""
-        self._trials *= bool(path)
+        """Apply a recipe for `task` that passes no opset in `avoid`. Declines with what was tried."""
+        self._trials = self._trials if path else 0
         reasons: dict[str, str] = {}
-        if not fault.groups:
-            recipes = self._for_whole(state, fault, reasons)
+        if not task.groups:
+            recipes = self._for_whole(state, task, reasons)
         else:
-            recipes = self._for_nodes(state, fault, reasons, stale, path)
+            recipes = self._for_nodes(state, task, reasons, stale, path)
         for position, recipe in recipes:
             try:
                 if any(move.opset in avoid for move, _ in recipe):
                     raise Declined("the model had that opset before, and other nodes failed there")
-                return self._replay(state, fault, position, recipe)
+                return self._replay(state, task, position, recipe)
             except Declined as reason:
                 reasons[recipe[0][0].name] = str(reason)
-        if fault.problem.cause == "ill-conditioned":
+        if task.fault.cause == "ill-conditioned":
             raise Declined("the node is right, and only magnifies the rounding of those before it")
-        guilty = members(state, fault, 0, fault.groups[:1]) if len(fault.kinds) == 1 else []
+        guilty = members(state, task, 0, task.groups[:1]) if len(task.kinds) == 1 else []
         raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
 
-    def _for_whole(self, state: State, fault: Fault, reasons: dict[str, str]) -> Iterator[tuple[int, Recipe]]:
-        for move in model_moves.moves(self.judge, state.graph, fault.problem):
+    def _for_whole(self, state: State, task: Task, reasons: dict[str, str]) -> Iterator[tuple[int, Recipe]]:
+        for move in model_moves.moves(self.judge, state.graph, task.fault):
             try:
-                graph = self.apply(state, move, [], fault.problem.message).after.graph
-                model_moves.confirm(self.judge, graph, fault.problem)
+                graph = self.apply(state, move, [], task.fault.message).after.graph
+                model_moves.confirm(self.judge, graph, task.fault)
             except Declined as reason:
                 reasons[move.name] = str(reason)
             else:
                 yield 0, [(move, None)]
 
     def _for_nodes(
-        self, state: State, fault: Fault, reasons: dict[str, str], stale: bool, path: Path
+        self, state: State, task: Task, reasons: dict[str, str], stale: bool, path: Path
     ) -> Iterator[tuple[int, Recipe]]:
-        places = range(len(fault.kinds))
-        group = [
-            node for position in places for node in members(state, fault, position, fault.groups[:1])[:1]
-        ]
+        places = range(len(task.kinds))
+        group = [node for position in places for node in members(state, task, position, task.groups[:1])[:1]]
         if len(group) != len(places):
             raise Stale
         if not path and state.graph.live.isdisjoint(group):
             yield 0, [(model_moves.PRUNE, None)]
         piece, group = self._isolate(state, group, stale)
-        problem = fault.problem
+        fault = task.fault
         options = [
-            (i, move) for i, node in enumerate(group) for move in self._moves(piece, node, problem, path)
+            (i, move) for i, node in enumerate(group) for move in self._moves(piece, node, fault, path)
         ]
         for position, move in sorted(options, key=lambda option: len(group) > 1 and option[1].keeps_op):
             node = group[position]
@@ -125,9 +130,9 @@ class Search:
                 return
             step = None
             try:
-                step = self.apply(piece, move, [node], problem.message)
+                step = self.apply(piece, move, [node], fault.message)
                 family = {member.output or "" for member in group} | step.added
-                further = (*path, (node.op, "combination" if group[1:] else problem.cause, move.name))
+                further = (*path, (node.op, "combination" if group[1:] else fault.cause, move.name))
                 if piece is not state and move.rule and _only_passes_on(step.after.graph):
                     rest = []  # in the model, its readers will read its input
                     self._demand_equivalence(piece.after(step))
@@ -137,27 +142,27 @@ class Search:
                 if step or not move.keeps_op:  # a general means that does not apply explains nothing
                     reasons.setdefault(move.name, str(reason))
             else:
-                yield position, [(move, fault.kinds[position]), *rest]
+                yield position, [(move, task.kinds[position]), *rest]
 
-    def _moves(self, piece: State, node: Node, problem: Problem, path: Path) -> list[Move]:
-        if problem.cause == "ill-conditioned" or len(path) >= MAX_DEPTH:
+    def _moves(self, piece: State, node: Node, fault: Fault, path: Path) -> list[Move]:
+        if fault.cause == "ill-conditioned" or len(path) >= MAX_DEPTH:
             return []
         computed = [value for value in node.reads if value.constant is None]
         foldable = any(value in piece.constants for value in computed) or not computed
         dtypes = dict.fromkeys(dtype_of(piece.types.get(value)) for value in node.reads)
         shifted = any(name == "opset" for *_, name in path)
         opsets = [] if shifted else self._opsets(piece, node)
-        found = moves.moves(self.rules, node, problem.cause, dtypes, foldable=foldable, opsets=opsets)
+        found = moves.moves(self.rules, node, fault.cause, dtypes, foldable=foldable, opsets=opsets)
         return [move for move in found if not any((op, name) == (node.op, move.name) for op, _, name in path)]
 
     def _opsets(self, piece: State, node: Node) -> list[int]:
-        if node.domain or not self.judge.predicts(piece.graph):
+        if node.domain or not self.judge.backend.predicts:
             return moves.other_opsets(node)
         # A table can draw the line at any opset, and is cheap to ask.
         now = node.opset or 0
 
         def listed(opset: int) -> bool:
-            rows = self.judge.backend.predict(model_moves.relabelled(piece.graph, opset=opset)) or ()
+            rows = self.judge.trials.compile(model_moves.relabelled(piece.graph, opset=opset)).value
             return not any(row.node == node.id and row.cause in ("op", "opset") for row in rows)
 
         others = sorted(range(7, defs.onnx_opset_version() + 1), key=lambda opset: abs(opset - now))
@@ -177,7 +182,7 @@ class Search:
         if state.expected and not any(node.op in RANDOM_OPS for node in kept):
             with contextlib.suppress(InputError):
                 feeds = make_inputs(piece.graph, given)
-                expected = Expected(piece.graph, feeds, state.expected.runners, self.judge.timeout)
+                expected = Expected(piece.graph, feeds, self.judge.setup)
         if expected and len(given) < len(piece.inputs) and not expected.first:
             expected = None  # the made-up inputs make no sense to the node
         alone = State(piece.graph, expected)
@@ -195,29 +200,31 @@ class Search:
         blame = len(path) <= _TRACED_DEPTH and all(cause != "combination" for _, cause, _ in path)
         for _ in range(_ROUNDS):
             judge = self._for_pieces if len(state.graph.nodes) <= _SMALL else self.judge
-            verdict = judge.verdict(state.graph, state.expected, state.floor, blame=blame)
-            if not blame and (verdict.ran is False or verdict.matched is False):
+            seen = judge.assess(state.graph, state.expected, state.floor, blame=blame)
+            if not blame and (seen.ran is False or seen.matched is False):
                 raise Declined("the result does not give the right numbers")
-            own = [f for f in faults(state, verdict) if any(family.intersection(group) for group in f.groups)]
-            if verdict.matched is False or (not own and verdict.findings):
+            own = [
+                f for f in tasks(state, seen.faults) if any(family.intersection(group) for group in f.groups)
+            ]
+            if seen.matched is False or (not own and seen.faults):
                 self._demand_equivalence(state)
             if not own:
                 # What fails elsewhere is another fault's business, unless this is all that there is.
                 alone = all(n.output in family or n.is_constant for n in state.graph.main.nodes)
-                if alone and (verdict.findings or verdict.matched is False):
-                    said = verdict.findings[0].message if verdict.findings else f"it is {verdict.gap}"
+                if alone and (seen.faults or seen.matched is False):
+                    said = seen.faults[0].message if seen.faults else f"it is {seen.gap}"
                     raise Declined(f"the result fails too: {said}")
                 return recipe
-            for fault in own:
-                _demand_progress(fault.problem, path)
+            for task in own:
+                _demand_progress(task.fault, path)
             fresh = state
-            for fault in own:
+            for task in own:
                 try:
-                    state, steps = self.mend(state, fault, avoid=set(), stale=state is not fresh, path=path)
+                    state, steps = self.mend(state, task, avoid=set(), stale=state is not fresh, path=path)
                 except Stale:
                     continue
                 except Declined:
-                    raise Declined(f"it needs {fault.problem.op}, which fails too") from None
+                    raise Declined(f"it needs {_op(task.fault)}, which fails too") from None
                 recipe += [(step.move, step.kind) for step in steps]
                 family |= {name for step in steps for name in step.added}
                 if any(step.move.opset for step in steps):
@@ -227,14 +234,14 @@ class Search:
 
     def _demand_equivalence(self, state: State) -> None:
         """Tell a wrong rewrite from a right one that the backend gets wrong."""
-        verdict = self.judge.on_reference(Verdict(), state.graph, state.expected, state.floor)
-        if verdict.matched is False:
-            raise Declined(f"it changes the numbers ({verdict.gap})")
+        seen = self.judge.on_reference(Assessment(), state.graph, state.expected, state.floor)
+        if seen.matched is False:
+            raise Declined(f"it changes the numbers ({seen.gap})")
 
-    def _replay(self, state: State, fault: Fault, position: int, recipe: Recipe) -> tuple[State, list[Step]]:
+    def _replay(self, state: State, task: Task, position: int, recipe: Recipe) -> tuple[State, list[Step]]:
         steps: list[Step] = []
-        family = {group[position] for group in fault.groups} if fault.groups else set()
-        why = fault.problem.message
+        family = {group[position] for group in task.groups} if task.groups else set()
+        why = task.fault.message
         for move, kind in recipe:
             nodes = matching(state, family, kind)
             if move.rule and not nodes:

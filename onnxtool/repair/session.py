@@ -5,29 +5,31 @@ from __future__ import annotations
 import contextlib
 from dataclasses import dataclass
 from functools import cached_property, partial
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
-from onnxtool.backends.catalog import resolve
-from onnxtool.backends.references import references
 from onnxtool.core import progress
-from onnxtool.core.errors import InputError, ModelError, did_you_mean
+from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.diagnose.reduce.result import Reproducer
+from onnxtool.diagnose.reduce.verb import reproducer
 from onnxtool.experiment.failure import short_reason
-from onnxtool.experiment.inputs.workable import workable_inputs
+from onnxtool.experiment.fault import Fault, rows_of
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph import schemas
-from onnxtool.graph.analysis.validation import structure_faults, unreadable_weights
-from onnxtool.graph.sizes import Shapes, with_shapes
-from onnxtool.model import Model, load
+from onnxtool.graph.analysis.validation import onnx_objection, structure_faults
+from onnxtool.graph.onnx_graph import OnnxGraph
+from onnxtool.graph.sizes import Shapes
+from onnxtool.model import Model
 from onnxtool.repair import model_moves
 from onnxtool.repair.drift import magnifiers
 from onnxtool.repair.expected import Expected
-from onnxtool.repair.judge import Judge, Verdict
+from onnxtool.repair.judge import Assessment, Judge
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.search import Search, Stale
-from onnxtool.repair.state import Fault, State, faults, variants
+from onnxtool.repair.state import State, Task, tasks, variants
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import rules as built_in
 from onnxtool.rewrite.edit import Edit
@@ -61,53 +63,54 @@ class _Stage:
         self.model = history[-1].after if history else start
 
     @cached_property
-    def verdict(self) -> Verdict:
+    def assessment(self) -> Assessment:
         graph = self.state.graph
         # Runners differ in whether they sort, and the checker insists on it.
         if unsorted := [problem for problem in structure_faults(graph) if problem.cause == "order"]:
-            return Verdict(unsorted[:1], compiled=False)
+            return Assessment([Fault.of_row(unsorted[0], graph)], compiled=False)
         progress.report(f"Testing on {self.judge.backend.name}")
         expected = self.state.expected
-        verdict = self.judge.verdict(graph, expected, self.state.floor)
-        if verdict.matched is False and verdict.ran is None and expected:
+        assessment = self.judge.assess(graph, expected, self.state.floor)
+        if assessment.matched is False and assessment.ran is None and expected:
             # Each rewrite passed alone, but in coarse numbers any other rounding is a whole step.
-            self.judge.on_reference(verdict, graph, expected, max(self.state.floor, expected.coarseness))
-        if not verdict.findings and self.complaint:
-            message = f"{model_moves.CHECKER}: {self.complaint.partition('==>')[0].strip().rstrip('.')}."
-            verdict.findings = [
-                Problem(stage="read", cause="invalid", message=message, detail=self.complaint)
+            self.judge.on_reference(assessment, graph, expected, max(self.state.floor, expected.coarseness))
+        if not assessment.faults and self.complaint:
+            said = self.complaint.partition("==>")[0].strip().rstrip(".")
+            message = f"{model_moves.CHECKER} refuses the model: {said}."
+            assessment.faults = [
+                Fault("read", "invalid", message, detail=self.complaint, fingerprint=model_moves.CHECKER)
             ]
-        if verdict.matched and not verdict.findings and any(step.nodes for step in self.history):
-            self._try_other_sizes(verdict)
-        return verdict
+        if assessment.matched and not assessment.faults and any(step.nodes for step in self.history):
+            self._try_other_sizes(assessment)
+        return assessment
 
-    def _try_other_sizes(self, verdict: Verdict) -> None:
+    def _try_other_sizes(self, assessment: Assessment) -> None:
         """A rewrite can be right by luck at one size, above all at a batch of 1."""
-        assert self.state.expected and verdict.gap
+        assert self.state.expected and assessment.gap
         if (doubled := self.state.expected.doubled) is None:
             return
-        floor = max(self.state.floor, verdict.gap.tolerance)
-        again = self.judge.on_reference(Verdict(), self.state.graph, doubled, floor)
-        verdict.matched = verdict.resized = bool(again.matched)
+        floor = max(self.state.floor, assessment.gap.tolerance)
+        again = self.judge.on_reference(Assessment(), self.state.graph, doubled, floor)
+        assessment.matched = assessment.resized = bool(again.matched)
         if not again.matched:
             how = f"its outputs differ from the original's ({again.gap})" if again.gap else "it fails to run"
             message = f"With the open sizes of the rewritten model doubled, {how}. Fix them with `shapes`."
-            verdict.findings = [Problem(stage="numbers", cause="wrong-result", message=message)]
+            assessment.faults = [Fault("numbers", "wrong-result", message)]
 
     @cached_property
     def complaint(self) -> str:
         """The strict check holds only if the original passed it."""
         graph = self.state.graph
         if not self.history:
-            return self.judge.invalid(graph, strict=False)
-        said = self.judge.invalid(graph, strict=True)
-        if said and self.judge.invalid(self.history[0].before.graph, strict=True):
-            return self.judge.invalid(graph, strict=False)
+            return onnx_objection(graph)
+        said = onnx_objection(graph, strict=True)
+        if said and onnx_objection(self.history[0].before.graph, strict=True):
+            return onnx_objection(graph)
         return said
 
     @cached_property
-    def faults(self) -> list[Fault]:
-        return faults(self.state, self.verdict)
+    def tasks(self) -> list[Task]:
+        return tasks(self.state, self.assessment.faults)
 
 
 class Repair:
@@ -128,28 +131,36 @@ class Repair:
         tolerance: float | None = None,
         rules: Registry | None = None,
         timeout: float | None = TIMEOUT,
+        memory: int | str | None = None,
     ) -> None:
-        if timeout is not None and not (isinstance(timeout, Real) and timeout > 0):
-            raise InputError("`timeout` is a number of seconds above 0, or None for no limit.")
         if rules is not None and not isinstance(rules, Registry):
             raise InputError("`rules` is a Registry, such as `onnxtool.rules.copy()`.")
-        model = load(model)
-        graph, history = model.graph, []
-        if graph.format != "onnx":
-            raise InputError(f"{model.name} is OpenVINO IR, and only ONNX is rewritten. Fix the ONNX model.")
-        if unreadable := next(iter(unreadable_weights(graph)), None):
-            raise ModelError(f"{model.name} cannot be fixed without its weights. {unreadable.message}")
-        self.backend = resolve(backend, graph)
+        self.setup = setup = Setup(
+            model,
+            backend,
+            inputs=inputs,
+            shapes=shapes,
+            seed=seed,
+            reference=reference,
+            tolerance=tolerance,
+            timeout=timeout,
+            memory=memory,
+        )
+        if not isinstance(setup.graph, OnnxGraph):
+            raise InputError(
+                f"{setup.model.name} is OpenVINO IR, and only ONNX is rewritten. Fix the ONNX model."
+            )
+        setup.demand_weights("be fixed")
+        self.backend, history = setup.backend, []
         if shapes:
-            sized = with_shapes(graph, shapes)
             move = Move("sizes", f"Fix the sizes: {', '.join(f'{k}={v}' for k, v in shapes.items())}.")
-            history, graph = [Step.of(graph, Edit(sized), move, [], "They were given as `shapes`.")], sized
-        self._judge = Judge(self.backend, reference, tolerance, timeout)
+            history = [
+                Step.of(setup.model.graph, Edit(setup.graph), move, [], "They were given as `shapes`.")
+            ]
+        self._judge = Judge(setup)
         self._search = Search(self._judge, built_in.rules if rules is None else rules)
-        feeds, self._notes = workable_inputs(graph, inputs, seed, timeout)
-        self._made_up = inputs is None
-        self._expected = Expected(graph, feeds, references(reference, graph), timeout)
-        self._stages = [_Stage(self._judge, State(graph, self._expected), history, model)]
+        self._expected = Expected(setup.graph, setup.feeds, setup)
+        self._stages = [_Stage(self._judge, State(setup.graph, self._expected), history, setup.model)]
         self._declined: dict[Any, str] = {}
 
     @property
@@ -164,17 +175,17 @@ class Repair:
     @property
     def findings(self) -> list[Problem]:
         with progress.shown():
-            return list(self._stages[-1].verdict.findings)
+            return rows_of(self._stages[-1].assessment.faults)
 
     @property
     def problems(self) -> pd.DataFrame:
         """What is wrong with `model`. Faults that only running finds show once it compiles."""
         return problems_table(self.findings)
 
-    @property
-    def diagnosis(self) -> Any:
-        """The result of `check` or `compare` behind `findings`, for onnxtool's own parts."""
-        return self._stages[-1].verdict.source
+    def reproducer(self, problem: Problem) -> Reproducer | None:
+        """The smallest model that shows one of `findings`, for onnxtool's own parts."""
+        fault = next((f for f in self._stages[-1].assessment.faults if problem in f.rows()), None)
+        return reproducer(self.setup, fault) if fault else None
 
     def propose(self, node: int | str | None = None) -> Proposal:
         """A tested rewrite for a problem: that of a node (id, output or name), of a cause, or the first."""
@@ -184,9 +195,9 @@ class Repair:
     def propose_for(self, problem: Problem) -> Proposal:
         """`propose`, for one of `findings`."""
         stage = self._stages[-1]
-        fault = next((fault for fault in stage.faults if problem in fault.problems), None)
+        task = next((task for task in stage.tasks if problem in rows_of(task.faults)), None)
         try:
-            return self._propose(fault, stale=False) if fault else Proposal([], "no node is at fault")
+            return self._propose(task, stale=False) if task else Proposal([], "no node is at fault")
         except Stale:
             return Proposal([], "the node has no output")
 
@@ -212,35 +223,43 @@ class Repair:
         with progress.shown():
             self._declined, depth = {}, len(self._stages)
             try:
-                self._try_usual_opset()
-                for _ in range(MAX_ROUNDS):
-                    if not self._round():
-                        break
+                with self.setup.doing("fix", self._so_far):
+                    self._try_usual_opset()
+                    for _ in range(MAX_ROUNDS):
+                        if not self._round():
+                            break
+                    result = self.result()
             except BaseException:  # such as a cancel: it is all or nothing
                 del self._stages[depth:]
                 raise
             del self._stages[depth:-1]  # one `undo` takes it all back
-            return self.result()
+            return result
+
+    def _so_far(self) -> FixResult:
+        """The steps that were found, untested as a whole, with the problems that were last seen."""
+        assessed = [stage for stage in self._stages if "assessment" in vars(stage)]
+        faults = assessed[-1].assessment.faults if assessed else self._judge.first_found()
+        return FixResult(self.setup, self.model, self.history, None, self._expected, faults)
 
     def result(self) -> FixResult:
         """The model as it is now, with its proof."""
         with progress.shown():
             stage = self._stages[-1]
-            findings = stage.verdict.findings or self._unproven(stage)
+            faults = stage.assessment.faults or self._unproven(stage)
             declined = [
-                f"No rewrite for {fault.problem.op or 'the model'}: {self._declined[fault.key].rstrip('.')}."
-                for fault in stage.faults
-                if fault.key in self._declined
+                f"No rewrite for {task.subject}: {self._declined[task.key].rstrip('.')}."
+                for task in stage.tasks
+                if task.key in self._declined
             ]
             return FixResult(
+                self.setup,
                 stage.model,
-                self.backend,
                 stage.history,
-                stage.verdict,
+                stage.assessment,
                 self._expected,
-                findings,
+                faults,
                 valid=not stage.complaint,
-                remarks=dict.fromkeys([*self._notes, *declined]),
+                remarks=[*self.setup.notes, *declined],
             )
 
     def _try_usual_opset(self) -> None:
@@ -251,21 +270,21 @@ class Repair:
             return
         progress.report(f"Compiling on {self.backend.name}")
         with progress.unlogged(), contextlib.suppress(Declined):
-            if self._judge.predicts(graph) or (outcome := trials.attempt(graph)).ok:
+            if self.backend.predicts or (outcome := trials.compile(graph)).ok:
                 return
             why = f"At opset {opset} it is refused: {short_reason(self.backend, outcome)}."
             step = self._search.apply(stage.state, to_opset(opset, USUAL_OPSET), [], why)
-            if trials.attempt(step.after.graph).ok:
+            if trials.compile(step.after.graph).ok:
                 self.apply(Proposal([step]))
 
     def _round(self) -> bool:
         """Mend the faults of one diagnosis. Returns whether anything changed."""
         start = self._stages[-1]
-        for fault in start.faults:
-            if fault.key in self._declined:
+        for task in start.tasks:
+            if task.key in self._declined:
                 continue
             try:
-                proposal = self._propose(fault, stale=self._stages[-1] is not start)
+                proposal = self._propose(task, stale=self._stages[-1] is not start)
             except Stale:
                 continue
             if proposal:
@@ -274,24 +293,24 @@ class Repair:
                     break  # a change to the whole model outdates the diagnosis
         return self._stages[-1] is not start
 
-    def _propose(self, fault: Fault, *, stale: bool) -> Proposal:
+    def _propose(self, task: Task, *, stale: bool) -> Proposal:
         stage = self._stages[-1]
         state, opset = stage.state, stage.state.graph.opsets.get("", USUAL_OPSET)
         left = {step.before.graph.opsets.get("", 0) for step in stage.history if step.move.opset}
         mend = partial(self._search.mend, avoid=left, stale=stale)
         try:
-            return Proposal(mend(state, fault)[1])
+            return Proposal(mend(state, task)[1])
         except Declined as declined:
             reason = str(declined)
-        for some in variants(state, fault):
+        for some in variants(state, task):
             with contextlib.suppress(Declined):
                 return Proposal(mend(state, some)[1])
-        if fault.groups and opset < _ROOMY_OPSET and USUAL_OPSET not in left:
+        if task.groups and opset < _ROOMY_OPSET and USUAL_OPSET not in left:
             with contextlib.suppress(Declined, Stale):
-                why = f"The rewrite of {fault.problem.op} needs ops that opset {opset} lacks."
+                why = f"The rewrite of {task.subject} needs ops that opset {opset} lacks."
                 raised = self._search.apply(state, to_opset(opset, USUAL_OPSET), [], why)
-                return Proposal([raised, *mend(state.after(raised), fault, avoid={opset, *left})[1]])
-        self._declined[fault.key] = reason
+                return Proposal([raised, *mend(state.after(raised), task, avoid={opset, *left})[1]])
+        self._declined[task.key] = reason
         return Proposal([], reason)
 
     def _problem(self, node: int | str | None) -> Problem:
@@ -305,25 +324,25 @@ class Repair:
         hint = did_you_mean(str(node), filter(None, (n for p in findings for n in (p.name, p.output))))
         raise InputError(f"{node!r} is not a node at fault.{hint} `problems` lists them.")
 
-    def _unproven(self, stage: _Stage) -> list[Problem]:
+    def _unproven(self, stage: _Stage) -> list[Fault]:
         """Why the numbers of a model without faults are still not known to be right."""
-        verdict, expected = stage.verdict, self._expected
+        assessment, expected = stage.assessment, self._expected
         said = "\n".join(f"{name}: {reason}" for name, reason in expected.failures.items())
-        if verdict.matched is False:
-            if verdict.ran is None and (found := magnifiers(expected, stage.state.graph)):
+        if assessment.matched is False:
+            if assessment.ran is None and (found := magnifiers(expected, stage.state.graph)):
                 return found  # on a backend that runs, `compare` has looked for these
-            message = f"The outputs differ from the original's ({verdict.gap}), and no node is to blame."
-            return [Problem(stage="numbers", cause="wrong-result", message=message)]
-        if verdict.matched is None:
+            message = f"The outputs differ from the original's ({assessment.gap}), and no node is to blame."
+            return [Fault("numbers", "wrong-result", message)]
+        if assessment.matched is None:
             which = "rewritten model" if expected.first else "original"
             message = f"No reference can run the {which}, so there is nothing to compare."
         elif changed := [node for node in expected.random if not _survives(node, stage.model)]:
             message = f"The random node {changed[0].label} was rewritten, and its numbers cannot be compared."
-        elif self._made_up and (blank := expected.all_nan):
+        elif self.setup.given_inputs is None and (blank := expected.all_nan):
             message = f"Made-up inputs leave only NaN in {blank[0]}, which proves nothing. Pass `inputs`."
         else:
             return []
-        return [Problem(stage="numbers", cause="unknown", message=message, detail=said)]
+        return [Fault("numbers", "unknown", message, detail=said)]
 
 
 def _survives(node: Any, model: Model) -> bool:

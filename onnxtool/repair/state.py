@@ -9,17 +9,15 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
-from onnxtool.core.problems import Problem
-from onnxtool.diagnose.compare.excerpt import within
 from onnxtool.experiment.closeness import onnx_dtype, type_tolerance
+from onnxtool.experiment.fault import Fault
 from onnxtool.graph.analysis.constants import computed_constants
+from onnxtool.graph.analysis.declared import believable
 from onnxtool.graph.analysis.guess import guess_types
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES, dtype_of, is_float, shape_of
-from onnxtool.repair.declared import believable
 from onnxtool.repair.expected import Expected
-from onnxtool.repair.judge import Verdict
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import edit
 
@@ -63,8 +61,7 @@ class State:
 
     @property
     def facts(self) -> edit.Facts:
-        types = {value.id: type_ for value, type_ in self.types.items()}
-        return edit.Facts(types, {value.id: tensor for value, tensor in self.constants.items()})
+        return edit.Facts.of(self.types, self.constants)
 
     def value(self, value: Value) -> object:
         return self.expected.value(value.name) if self.expected and value.scope is self.graph.main else None
@@ -83,38 +80,39 @@ class State:
 
 
 @dataclass
-class Fault:
-    """Alike faults. Each group is one guilty node, or several that fail only together."""
+class Task:
+    """Alike faults, which one recipe can mend. A group is a guilty node, or several that fail together."""
 
-    problem: Problem
+    fault: Fault  # the first
     key: Hashable
     groups: list[list[str]] = field(default_factory=list)  # of nodes by their first outputs, which edits keep
     kinds: tuple[Hashable, ...] = ()
-    problems: list[Problem] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+    @property
+    def subject(self) -> str:
+        return self.fault.nodes[0].op if self.fault.nodes else "the model"
 
 
-def faults(state: State, verdict: Verdict) -> list[Fault]:
-    """The verdict's findings, gathered into what one recipe can mend."""
-    graph, found = state.graph, {}
-    together = {id_: ids for ids in getattr(verdict.source, "together", ()) for id_ in ids}
-    for problem in verdict.findings:
-        if problem.node is None:
-            key: Hashable = (problem.cause, problem.message)
-            found[key] = Fault(problem, key, problems=[problem])
+def tasks(state: State, faults: Iterable[Fault]) -> list[Task]:
+    found: dict[Hashable, Task] = {}
+    for fault in faults:
+        if not fault.nodes:
+            key: Hashable = (fault.cause, fault.message)
+            found[key] = Task(fault, key, faults=[fault])
             continue
-        nodes = [graph.nodes[id_] for id_ in together.get(problem.node, [problem.node])]
-        groups = [nodes]
-        if inner := next((node for node in nodes if node.scope.in_function), None):
-            calls = (node for node in graph.nodes if node.function and not node.scope.in_function)
-            groups = [[call] for call in calls if inner in within(call)]
+        groups = [list(fault.nodes)]
+        if inner := next((node for node in fault.nodes if node.scope.in_function), None):
+            calls = (node for node in state.graph.nodes if node.function and not node.scope.in_function)
+            groups = [[call] for call in calls if inner in call.within()]
         for group in groups:
             kinds = tuple(map(state.kind, group))
             traits = tuple(_traits(state, node) for node in group)
-            key = (problem.stage, problem.cause if len(group) == 1 else "", kinds, traits)
-            fault = found.setdefault(key, Fault(problem, key, kinds=kinds))
-            fault.problems.append(problem)
-            if (names := [node.output or "" for node in group]) not in fault.groups[-1:]:
-                fault.groups.append(names)
+            key = (fault.stage, fault.cause if len(group) == 1 else "", kinds, traits)
+            task = found.setdefault(key, Task(fault, key, kinds=kinds))
+            task.faults.append(fault)
+            if (names := [node.output or "" for node in group]) not in task.groups[-1:]:
+                task.groups.append(names)
     return list(found.values())
 
 
@@ -125,11 +123,9 @@ def _traits(state: State, node: Node) -> Hashable:
     return tuple(None if shape is None else len(shape) for shape in shapes), tuple(fixed)
 
 
-def members(
-    state: State, fault: Fault, position: int, groups: Iterable[list[str]] | None = None
-) -> list[Node]:
-    names = {group[position] for group in (fault.groups if groups is None else groups)}
-    return matching(state, names, fault.kinds[position])
+def members(state: State, task: Task, position: int, groups: Iterable[list[str]] | None = None) -> list[Node]:
+    names = {group[position] for group in (task.groups if groups is None else groups)}
+    return matching(state, names, task.kinds[position])
 
 
 def matching(state: State, names: set[str], kind: Hashable) -> list[Node]:
@@ -137,16 +133,16 @@ def matching(state: State, names: set[str], kind: Hashable) -> list[Node]:
     return [node for node in nodes if state.kind(node) == kind]
 
 
-def variants(state: State, fault: Fault) -> list[Fault]:
-    """The fault split by sizes and constant indices, which can decide whether a rule applies."""
+def variants(state: State, task: Task) -> list[Task]:
+    """The task split by sizes and constant indices, which can decide whether a rule applies."""
 
     def exactly(value: Value) -> Hashable:
         tensor = value.constant if value.constant is not None else state.constants.get(value)
         telling = isinstance(tensor, TensorProto) and not is_float(tensor.data_type)
         return shape_of(state.types.get(value)), telling and (tensor.raw_data, *tensor.int64_data)  # type: ignore[union-attr]
 
-    found: dict[Hashable, Fault] = {}
-    for node in members(state, fault, 0) if len(fault.kinds) == 1 else ():
+    found: dict[Hashable, Task] = {}
+    for node in members(state, task, 0) if len(task.kinds) == 1 else ():
         key = tuple(map(exactly, node.reads))
-        found.setdefault(key, replace(fault, groups=[])).groups.append([node.output or ""])
+        found.setdefault(key, replace(task, groups=[])).groups.append([node.output or ""])
     return list(found.values())[:_MAX_VARIANTS] if len(found) > 1 else []

@@ -115,7 +115,7 @@ def pictures(steps: list[Step]) -> str:
     changes, figures = close_up(steps), []
     for side in ("before", "after"):
         view = View(getattr(changes, side).graph)
-        paint(view, changes, side)
+        paint(view, changes.changes, side)
         data = base64.b64encode(svg.render(view.picture()).encode()).decode()
         figures.append(
             f'<figure style="flex:1;min-width:0;margin:0;text-align:center"><figcaption>{side}</figcaption>'

@@ -1,4 +1,4 @@
-"""The `op` that a rule builds nodes with.
+"""What rules, exporters' handlers and opset shifts build ONNX nodes with.
 
 Nodes are written as in opset 21 and come out in the model's opset. Whatever can be computed at once is,
 so a rule that is written for sizes known only at run time leaves no shape arithmetic where they are fixed.
@@ -32,6 +32,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import opsets_of, standard
 from onnxtool.graph.types import dtype_of
 from onnxtool.rewrite import evaluate, opsets
+from onnxtool.rewrite.names import Names
 from onnxtool.rewrite.tensor import Call, Declined, Tensor, element_type
 
 DIALECT = 21
@@ -62,11 +63,14 @@ class Builder:
         self.made: dict[str, Tensor] = {}
         self.prefix = ""  # of the names that it makes
         self.outer: Callable[[str], Tensor] = self.made.__getitem__  # finds what a body reads from outside
-        self._taken = {value.name for value in graph.index.values}
-        self._counts: dict[str, int] = {}
+        self.names = Names(value.name for value in graph.index.values)
         self._functions = {(standard(f.domain), f.name, f.overload): f for f in graph.proto.functions}
         self._fallbacks = fallbacks
         self._expanding: list[tuple[str, Any]] = []
+
+    @property
+    def opset(self) -> int:
+        return self.opsets[""]
 
     def __getattr__(self, op: str) -> Callable[..., Any]:
         if not op[0].isupper():
@@ -75,15 +79,20 @@ class Builder:
 
     def node(self, op: str, /, *inputs: Any, outputs: int = 1, domain: str = "", **attributes: Any) -> Any:
         """Add a node by the name of its op. Returns its output, or a list of them."""
-        if domain:
-            opset = self.opsets.setdefault(domain, 1)
-        elif history := schemas.versions(op):
-            opset = max(DIALECT, history[0].since_version)
-        else:
-            raise ValueError(f"{op} is not a standard ONNX op.{did_you_mean(op, schemas.op_names())}")
+        opset = self.opsets.setdefault(domain, 1) if domain else max(DIALECT, _first_opset(op))
         call = Call(op, domain, opset, [], [Tensor(self, "", None) for _ in range(outputs)], self)
         results = self.emit(call.changed(list(inputs), **attributes))
         return results[0] if outputs == 1 else results
+
+    def op(self, op: str, /, *inputs: Any, **attributes: Any) -> Tensor:
+        """Add just this node, spelt as the model's own opset has it, and return its one output."""
+        if schemas.schema(op, "", self.opset) is None:
+            raise Declined(f"{op} needs opset {_first_opset(op)} or later", "opset")
+        call = Call(op, "", self.opset, [], [Tensor(self, "", None)], self).changed(
+            list(inputs), **attributes
+        )
+        call = self._with_constants(call)
+        return self._add(replace(call, outputs=evaluate.output_types(call)))[0]
 
     def again(self, node: Call, /, *inputs: Any, **attributes: Any) -> Any:
         """The same node with other inputs, if any are given, or other attributes (None removes one)."""
@@ -207,12 +216,7 @@ class Builder:
         return tensor.name
 
     def name(self, hint: str) -> str:
-        name = base = f"{self.prefix}_{hint}"
-        while name in self._taken:
-            self._counts[base] = self._counts.get(base, 0) + 1
-            name = f"{base}_{self._counts[base]}"
-        self._taken.add(name)
-        return name
+        return self.names.new(f"{self.prefix}{hint}")
 
     def _fresh(self, hint: str, type_: TypeProto | None) -> Tensor:
         tensor = Tensor(self, self.name(hint), type_)
@@ -295,6 +299,12 @@ class Builder:
                 call.attributes[name].g.CopyFrom(self.body(functools.partial(paste, body), *types))
             scope.update((name, y) for name, y in zip(item.output, self.emit(call), strict=False) if name)
         return list(map(find, _names(source.output)))
+
+
+def _first_opset(op: str) -> int:
+    if not (history := schemas.versions(op)):
+        raise ValueError(f"{op} is not a standard ONNX op.{did_you_mean(op, schemas.op_names())}")
+    return history[0].since_version
 
 
 def _names(ends: Iterable[Any]) -> list[str]:

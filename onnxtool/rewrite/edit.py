@@ -36,6 +36,18 @@ class Facts:
     types: Mapping[int, TypeProto]
     constants: Mapping[int, TensorProto]
 
+    @classmethod
+    def of(cls, types: Mapping[Value, TypeProto], constants: Mapping[Value, TensorProto]) -> Facts:
+        return cls({v.id: type_ for v, type_ in types.items()}, {v.id: x for v, x in constants.items()})
+
+
+class DeclinedNodes(Declined):
+    """`reasons` has the id of each node that could not be rewritten, and why."""
+
+    def __init__(self, message: str, reasons: Mapping[int, str]) -> None:
+        super().__init__(message)
+        self.reasons = reasons
+
 
 def rewrite(graph: Graph, facts: Facts, nodes: Collection[Node], rule: Rule, fallbacks: Fallbacks) -> Edit:
     """Replace each of `nodes` by what `rule` builds for it."""
@@ -47,9 +59,9 @@ def shift(graph: Graph, facts: Facts, opset: int, fallbacks: Fallbacks) -> Edit:
     return _in_worker(graph, facts, None, lambda node, op: op.again(node), opset, fallbacks)
 
 
-def _in_worker(graph: Graph, *job: object) -> Edit:
+def _in_worker(graph: Graph, facts: Facts, ids: set[int] | None, *job: object) -> Edit:
     try:
-        outcome = worker.call(_edit, graph, *job, lane="shapes")
+        outcome = worker.call(_edit, graph.edit(), facts, ids, *job, lane="shapes")
     except (TypeError, pickle.PicklingError) as error:
         raise InputError(
             f"Rules run in another process, and one cannot be sent there ({error}). "
@@ -58,15 +70,21 @@ def _in_worker(graph: Graph, *job: object) -> Edit:
     answer = outcome.value if outcome.ok else f"it failed: {outcome.message}"
     if isinstance(answer, str):
         raise Declined(answer)
+    if isinstance(answer, dict):
+        first, reason = next(iter(answer.items()))
+        alone = len(ids or ()) == 1
+        raise DeclinedNodes(reason if alone else f"{graph.nodes[first].label}: {reason}", answer)
     return Edit(graph.derive(answer[0]), *answer[1:])
 
 
 def _edit(
     graph: Graph, facts: Facts, ids: set[int] | None, rule: Rule, opset: int, fallbacks: Fallbacks
-) -> tuple[object, ...] | str:
+) -> tuple[object, ...] | dict[int, str] | str:
     editor = _Editor(graph, facts, Builder(graph, opset, fallbacks))
     try:
         editor.run(rule, (lambda node: node.id in ids) if ids else editor.needs_restating)
+        if editor.declined:
+            return dict(sorted(editor.declined.items()))
     except (Declined, OnnxToolError) as reason:
         return str(reason)
     except Exception as error:
@@ -82,6 +100,7 @@ class _Editor:
     def __init__(self, graph: Graph, facts: Facts, builder: Builder) -> None:
         self.graph, self.facts, self.builder = graph, facts, builder
         self.replaced: list[int] = []
+        self.declined: dict[int, str] = {}
         self._tensors: dict[Value, Tensor] = {}
         self._ends = {
             value for scope in graph.index.scopes for value in scope.outputs
@@ -158,12 +177,14 @@ class _Editor:
             if node not in chosen:
                 builder.frame.nodes.append(node.proto)
                 continue
-            builder.prefix = node.output or node.op
+            builder.prefix = f"{node.output or node.op}_"
             start = len(builder.frame.nodes)
             try:
                 results = builder.apply(rule, self._call(node))
             except Declined as reason:
-                raise Declined(f"{node.label}: {reason}" if len(chosen) > 1 else str(reason)) from None
+                self.declined[node.id] = str(reason)
+                builder.frame.nodes[start:] = [node.proto]
+                continue
             for value, result in zip(node.outputs, results, strict=True):
                 if value and result:
                     self._bind(value, result, start, renames)

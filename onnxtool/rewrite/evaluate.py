@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
-import warnings
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, TensorProto, TypeProto, helper, numpy_helper, shape_inference
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper, shape_inference
 
+from onnxtool.core import worker
 from onnxtool.graph import walk
-from onnxtool.graph.analysis.constants import MAX_ELEMENTS, RANDOM_OPS, misjudged
+from onnxtool.graph.analysis.constants import MAX_ELEMENTS
+from onnxtool.graph.analysis.evaluate import can_evaluate, evaluate
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, static_shape
-from onnxtool.rewrite.tensor import Call, Declined, Tensor, element_type
+from onnxtool.rewrite.tensor import Call, Declined, Tensor
 
 MAX_FOLDED = 1 << 18  # elements
 MAX_WEIGHT = 1 << 13  # larger weights stay on disk, behind the node that changes them
@@ -35,18 +37,15 @@ def output_types(call: Call) -> list[Any]:
     if bodies := [body for _, body in walk.bodies(node)]:
         found = _handed_out(call, bodies)
     elif typed:
-        data = {
-            name: numpy_helper.from_array(x.value)
+        small = {name for name, x in inputs.items() if x.is_constant and _fits(x, MAX_ELEMENTS)}
+        given = tuple(
+            (name, x.type.SerializeToString(), _serialized(x) if name in small else b"")
             for name, x in inputs.items()
-            if x.is_constant and _fits(x, MAX_ELEMENTS)
-        }
-        types: dict[str, Any] = {name: x.type for name, x in inputs.items()}
-        imports = [helper.make_opsetid(*item) for item in ({"": 21} | {call.domain: call.opset}).items()]
-        try:
-            found = shape_inference.infer_node_outputs(call.schema, node, types, data, opset_imports=imports)
-        except Exception as error:
-            reason = " ".join(str(error).split("==>")[0].split())
-            raise Declined(f"{call.op} at opset {call.opset} does not take this: {reason}") from error
+        )
+        answer = _inferred(node.SerializeToString(), call.opset, given)
+        if isinstance(answer, str):
+            raise Declined(f"{call.op} at opset {call.opset} does not take this: {answer}")
+        found = answer
     if call.op == "Cast" and not found:
         found = {"o0": helper.make_tensor_type_proto(call["to"], None)}
     if not found and call.inputs and call.inputs[0] and dtype_of(call.inputs[0].type):
@@ -55,6 +54,33 @@ def output_types(call: Call) -> list[Any]:
         kind = call.schema.inputs[0].type_str
         found = {f"o{i}": same for i, formal in enumerate(call.schema.outputs) if formal.type_str == kind}
     return [y and Tensor(call.builder, "", found.get(f"o{i}")) for i, y in enumerate(call.outputs)]
+
+
+def _serialized(x: Tensor) -> bytes:
+    return numpy_helper.from_array(x.value).SerializeToString()
+
+
+@functools.lru_cache(maxsize=4096)  # under their neutral names, like nodes are asked about once
+def _inferred(
+    node: bytes, opset: int, inputs: tuple[tuple[str, bytes, bytes], ...]
+) -> dict[str, TypeProto] | str:
+    """The types of a node's outputs, or why it has none. Inference can crash, so it runs in the worker."""
+    outcome = worker.call(_infer, node, opset, inputs, lane="shapes")
+    return outcome.value if outcome.ok else outcome.message
+
+
+def _infer(
+    serialized: bytes, opset: int, inputs: tuple[tuple[str, bytes, bytes], ...]
+) -> dict[str, TypeProto] | str:
+    node = NodeProto.FromString(serialized)
+    types = {name: TypeProto.FromString(type_) for name, type_, _ in inputs}
+    data = {name: TensorProto.FromString(tensor) for name, _, tensor in inputs if tensor}
+    imports = [helper.make_opsetid(*item) for item in ({"": 21} | {node.domain: opset}).items()]
+    try:
+        schema = defs.get_schema(node.op_type, opset, node.domain)
+        return shape_inference.infer_node_outputs(schema, node, types, data, opset_imports=imports)
+    except Exception as error:
+        return " ".join(str(error).split("==>")[0].split())
 
 
 def _handed_out(call: Call, bodies: list[GraphProto]) -> dict[str, TypeProto]:
@@ -115,27 +141,18 @@ def shortcut(call: Call) -> list[Any] | None:
             return [x]
     inputs, outputs = [x for x in call.inputs if x], [y for y in call.outputs if y]
     small = all(_fits(x, MAX_WEIGHT if x.name else MAX_FOLDED) for x in (*inputs, *outputs))
-    if small and all(x.is_constant for x in inputs) and call.op not in (*RANDOM_OPS, "Dropout", "If", "Loop"):
+    if small and all(x.is_constant for x in inputs) and call.op not in ("If", "Loop"):
         return computed(call)
     return None
 
 
 def computed(call: Call) -> list[Any] | None:
     """The outputs of a node whose inputs are all constants."""
-    from onnx.reference import ReferenceEvaluator
-
-    if misjudged(call.op, call.opset):
+    if not can_evaluate(node := call.proto()):
         return None
-    node = call.proto()
-    ends = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-    feeds = {f"i{position}": x.value for position, x in enumerate(call.inputs) if x}
-    starts = [helper.make_tensor_value_info(n, element_type(x.dtype), x.shape) for n, x in feeds.items()]
+    inputs = [x and x.value for x in call.inputs]
     try:
-        with warnings.catch_warnings(action="ignore"):
-            evaluator = ReferenceEvaluator(
-                helper.make_graph([node], "", starts, ends), opsets={"": call.opset}
-            )
-            arrays = iter(evaluator.run(None, feeds))
+        arrays = iter(evaluate(node, inputs, {"": call.opset}))
         return [y and _typed(next(arrays), y) for y in call.outputs]
     except Exception:
         return None  # what the evaluator cannot compute is left to the backend

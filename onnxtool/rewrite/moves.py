@@ -13,7 +13,6 @@ from onnx import TensorProto, defs, helper
 
 from onnxtool.core.registry import Registry
 from onnxtool.graph import schemas
-from onnxtool.graph.analysis.constants import RANDOM_OPS
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, opsets_of
 from onnxtool.graph.types import DTYPES, dtype_name, dtype_of, is_float
@@ -144,7 +143,7 @@ def fold(node: Call, op: Builder) -> Any:
     inputs = [op.constant(x.value) if x and x.is_constant else x for x in node.inputs]
     known = replace(node, inputs=inputs)
     known = replace(known, outputs=evaluate.output_types(known))
-    if all(x.is_constant for x in inputs if x) and not node.domain and node.op not in RANDOM_OPS:
+    if all(x.is_constant for x in inputs if x) and not node.domain:
         return evaluate.computed(known) or node.decline("onnx's evaluator cannot be relied on to compute it")
     return op.again(known)
 

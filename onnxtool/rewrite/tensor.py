@@ -2,30 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, numpy_helper
 
+from onnxtool.core.problems import Cause
 from onnxtool.graph import schemas
+from onnxtool.graph.io.weights import Weights
 from onnxtool.graph.types import Dim, dtype_of, shape_of
-
-if TYPE_CHECKING:
-    from onnxtool.rewrite.builder import Builder
 
 Array = np.ndarray[Any, Any]
 
 
 class Declined(Exception):
-    """A rewrite does not apply. The message says why."""
+    """A node cannot be built, or a rewrite does not apply. The message says why."""
+
+    def __init__(self, reason: str, cause: Cause = "handler") -> None:
+        super().__init__(reason)
+        self.cause = cause  # for the row of a conversion that stops here
+
+
+class Builds(Protocol):
+    """What tensors and calls need of the `Builder` that they belong to."""
+
+    weights: Weights
+    opsets: dict[str, int]
+    caveats: list[tuple[str, str | None]]
+
+    def node(self, op: str, /, *inputs: Any) -> Any: ...
+    def constant(self, value: Any, dtype: Any = None) -> Tensor: ...
+    def cast(self, x: Tensor, dtype: Any) -> Tensor: ...
 
 
 def _operator(op: str, *, swapped: bool = False) -> Callable[[Tensor, Any], Tensor]:
     def apply(self: Tensor, other: Any) -> Tensor:
-        return getattr(self.builder, op)(*((other, self) if swapped else (self, other)))
+        return self.builder.node(op, *((other, self) if swapped else (self, other)))
 
     return apply
 
@@ -39,7 +54,7 @@ class Tensor:
     __array_ufunc__ = None  # so that `array * tensor` comes here
 
     def __init__(
-        self, builder: Builder, name: str, type: TypeProto | None, load: Callable[[], Array] | None = None
+        self, builder: Builds, name: str, type: TypeProto | None, load: Callable[[], Array] | None = None
     ) -> None:
         self.builder = builder
         self.name = name  # empty for a new constant, which is stored only once a node reads it
@@ -57,11 +72,24 @@ class Tensor:
         return "float" in self.dtype.name
 
     @property
+    def dims(self) -> tuple[Dim, ...] | None:
+        """Its sizes, if its rank is known. Set them where inference cannot find them."""
+        return shape_of(self.type)
+
+    @dims.setter
+    def dims(self, dims: Sequence[Dim] | None) -> None:
+        self.type = helper.make_tensor_type_proto(dtype_of(self.type), dims)
+
+    @property
     def shape(self) -> tuple[Dim, ...]:
         """Its sizes: numbers, symbols or None."""
-        if (shape := shape_of(self.type)) is None:
-            raise Declined(f"the rank of {self.name} is not known")
-        return shape
+        if self.dims is None:
+            raise Declined(f"the rank of {self.name} is not known", "shape")
+        return self.dims
+
+    def varies(self, axis: int) -> bool:
+        """Whether the size of an axis is open."""
+        return self.dims is None or not isinstance(self.dims[axis], int)
 
     @property
     def rank(self) -> int:
@@ -94,10 +122,10 @@ class Tensor:
     __pow__ = _operator("Pow")
 
     def __neg__(self) -> Tensor:
-        return self.builder.Neg(self)
+        return self.builder.node("Neg", self)
 
     def __invert__(self) -> Tensor:
-        return self.builder.Not(self)
+        return self.builder.node("Not", self)
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r}>"
@@ -112,7 +140,7 @@ class Call:
     opset: int
     inputs: list[Any]
     outputs: list[Any]  # they tell the types that the rule must give, and cannot be read
-    builder: Builder
+    builder: Builds
     attributes: dict[str, AttributeProto] = field(default_factory=dict)
     function: FunctionProto | None = None
 

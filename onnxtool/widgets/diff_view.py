@@ -46,7 +46,7 @@ class DiffView(widgets.VBox):
 
     def show(self, diff: Diff) -> None:
         self.diff = diff
-        table, self._rows = listing(diff)
+        table, self._rows = listing(diff.changes)
         with self._leading():
             self._headline.value = "<br>".join(
                 [f"<b>{html.escape(diff.headline)}</b>", *map(html.escape, diff.notes)]
@@ -57,7 +57,7 @@ class DiffView(widgets.VBox):
                 caption.value = f"<b>{side.title()}</b> {html.escape(model.title)}"
                 picture.show(model)
                 picture.wait()
-                paint(picture.view, diff, side)
+                paint(picture.view, diff.changes, side)
                 picture.mark(None)  # draws it again
 
     @contextmanager

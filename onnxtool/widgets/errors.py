@@ -19,7 +19,7 @@ from onnxtool.widgets.panel import Panel, close_all, with_fallback
 from onnxtool.widgets.table import Table
 
 if TYPE_CHECKING:
-    from onnxtool.diagnose.compare.verb import CompareResult
+    from onnxtool.diagnose.compare.result import CompareResult
 
 LISTED_ELEMENTS = 500
 
@@ -149,13 +149,14 @@ class ErrorsExplorer(ipywidgets.VBox):
 
     def rerun(self) -> None:
         """Compare again in the background, on inputs made up from the sizes and the seed in the toolbar."""
-        model, setup = self.result.model, self.result.scene.setup
+        model, setup = self.result.model, self.result.setup
         shapes = {name: box.value for name, box in self.sizes.items()}
         options: dict[str, Any] = {
             "inputs": make_inputs(model.graph, shapes=shapes, seed=self.seed.value),
-            "reference": setup.reference,
-            "tolerance": setup.tolerance,
-            "timeout": setup.timeout,
+            "reference": setup.given_reference,
+            "tolerance": setup.given_tolerance,
+            "timeout": setup.trials.limits.timeout,
+            "memory": setup.trials.limits.memory,
         }
         self.job.run(lambda: compare(model, setup.backend, **options), title="Comparing", done=self._show)
 

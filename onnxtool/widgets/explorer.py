@@ -6,6 +6,7 @@ import html
 import threading
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,7 @@ from onnxtool.widgets.node_panel import NodePanel
 from onnxtool.widgets.opener import Opener
 from onnxtool.widgets.panel import choose_quietly, close_all, with_fallback
 from onnxtool.widgets.tabs import share, visible
+from onnxtool.widgets.verbs import VERBS
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,7 +76,7 @@ class Explorer(w.VBox):
         self._opener: Opener | None = None
         self._lay_out(height)
         self._wire()
-        self.backend = backend or "onnxruntime"
+        self.backend = backend or catalog.usual()
         self._wants_check = backend is not None
         if model is None:
             self._toggle_opener()
@@ -82,19 +84,18 @@ class Explorer(w.VBox):
             self.show(model)
 
     def _lay_out(self, height: int) -> None:
-        def button(text: str, tooltip: str, action: Callable[[], object], **look: str) -> w.Button:
-            made = w.Button(description=text, tooltip=tooltip, **look)
+        def button(text: str, tooltip: str, action: Callable[[], object]) -> w.Button:
+            made = w.Button(description=text, tooltip=tooltip)
             made.on_click(self.job.guard(lambda _: action()))
             return made
 
         self._title = w.HTML().add_class("ot-heading")
         self._chooser = w.Dropdown(description="Backend", options=[(name, name) for name in catalog.names()])
         self._verbs = [
-            button("Check", "Find every node that it refuses", self.check, button_style="primary"),
-            button("Compile", "Run its compiler, with a live log", self.compile),
-            button("Compare", "Run the model and check its numbers", self.compare),
+            *(button(name.title(), verb.tooltip, partial(self._start, name)) for name, verb in VERBS.items()),
             button("Fix", "Rewrite the model until it works", self.fix),
         ]
+        self._verbs[0].button_style = "primary"
         another = button("Open…", "Open another model", self._toggle_opener)
         self._header = w.HBox([self._title, self._chooser, *self._verbs, another]).add_class("ot-toolbar")
         self._problems, self._node, self._logs = tabs.ProblemsPage(), NodePanel(), tabs.LogPage()
@@ -146,62 +147,29 @@ class Explorer(w.VBox):
         for widget in (self._body, *self._header.children[1:]):
             visible(widget, True)
         self._opening.children = []
-        if self.model.graph.format == "openvino" and not self._wants_check:
-            self.backend = "openvino"
+        if not self._wants_check and (usual := catalog.usual(self.model.graph.format)) != catalog.usual():
+            self.backend = usual
         if self._steps:
             self._steps.reset(self.model, self.backend)
         if self._wants_check:
             self.check()
         else:
-            self._turn_to("Node")
+            self.turn_to("Node")
 
     def check(self, backend: Any = None) -> None:
-        def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
-            from onnxtool.diagnose.check.verb import check
-
-            return check(model, backend, shapes=shapes)
-
-        self._start("Checking", backend, work, page="Problems")
+        self._start("check", backend)
 
     def compile(self, backend: Any = None, *, flags: Any = None, out: PathLike | None = None) -> None:
-        def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
-            from onnxtool.backends.compile import Launch
-
-            typed = self._logs.typed_flags() if flags is None else flags
-            place = out or self._logs.out.value.strip() or None
-            launch = Launch(model, backend, out=place, flags=typed or (), shapes=shapes)
-            self._logs.text.link = launch.link
-            return launch.run()
-
-        def done(result: Any) -> None:
-            self._page("Build", tabs.BuildPage).show(result)
-            if len(result.placement):
-                self._coloring.add("placement", result.placement.set_index("node")["fate"], choose=False)
-            self._turn_to("Build" if result.ok else "Log")
-
-        self._start("Compiling", backend, work, done, page="Log")
+        self._start("compile", backend, flags=flags, out=out)
 
     def compare(self, backend: Any = None, **options: Any) -> None:
         """`options` are those of `onnxtool.compare`."""
-
-        def work(model: Model, backend: Any, shapes: dict[str, Any]) -> Result:
-            from onnxtool.diagnose.compare.verb import compare
-
-            return compare(model, backend, **{"shapes": shapes, **options})
-
-        def done(result: Any) -> None:
-            from onnxtool.widgets.errors import ErrorsView
-
-            self._page("Numbers", ErrorsView).show(result)
-            self._coloring.add("error", result.node_errors)
-            self._turn_to("Numbers" if result.ok else "Problems")
-
-        self._start("Comparing", backend, work, done, page="Problems")
+        self._start("compare", backend, **options)
 
     def fix(self, backend: Any = None) -> None:
         self.backend = backend or self.backend
         self.job.reset()
-        self._turn_to("Steps")
+        self.turn_to("Steps")
         self._awaited = self._stepper().job
         self._stepper().fix_all()
 
@@ -263,15 +231,8 @@ class Explorer(w.VBox):
 
         self._chores.run(fill_tables, title="")
 
-    def _start(
-        self,
-        title: str,
-        backend: Any,
-        work: Callable[[Model, Any, dict[str, Any]], Result],
-        done: Callable[[Any], None] = lambda _: None,
-        *,
-        page: str,
-    ) -> None:
+    def _start(self, name: str, backend: Any = None, **options: Any) -> None:
+        verb = VERBS[name]
         self.backend = backend or self.backend
         model, backend, shapes = self.model, self.backend, dict(self.shapes)
         self._awaited, self._wants_check, log = self.job, True, self._logs.text
@@ -280,12 +241,12 @@ class Explorer(w.VBox):
             self._chores.join()
             with self._lock:
                 self.result = None
-                self._report(model, [], empty=f"{title}…")
+                self._report(model, [], empty=f"{verb.doing}…")
             log.clear()
             linker = Linker(model.graph)
             log.link = lambda line: node.id if (node := linker(line)) else None
             try:
-                return work(model, backend, shapes)
+                return verb.run(self._logs, model, backend, **{"shapes": shapes, **options})
             finally:
                 self._problems.table.empty = _UNCHECKED
 
@@ -296,13 +257,13 @@ class Explorer(w.VBox):
                 if text := getattr(result, "log", ""):
                     log.replace(text)
                 self._conclude(model, result)
-                done(result)
+                verb.show(self, result)
                 guilty = [problem.node for problem in result.findings if problem.node is not None]
                 if guilty and self.selected not in guilty:
                     self.selected = guilty[0]
 
-        self._turn_to(page)
-        self.job.run(run, title=f"{title} on {_name(backend)}", done=finish, log=log.append)
+        self.turn_to(verb.page)
+        self.job.run(run, title=f"{verb.doing} on {_name(backend)}", done=finish, log=log.append)
 
     def _report(
         self, model: Model, findings: list[Problem] | None, *, empty: str = _UNCHECKED, notes: Any = ()
@@ -323,14 +284,17 @@ class Explorer(w.VBox):
                 self._node.show(self.graph.view)
                 self._retitle()
                 if findings is None:
-                    self._turn_to("Problems")
+                    self.turn_to("Problems")
 
-    def _page(self, name: str, make: Callable[[], Any]) -> Any:
+    def page(self, name: str, make: Callable[[], Any]) -> Any:
         if name not in self._pages:
             self._pages[name] = make()
             share(self, self._pages[name])
             self._retitle()
         return self._pages[name]
+
+    def offer_colors(self, title: str, values: Any, *, choose: bool = True) -> None:
+        self._coloring.add(title, values, choose=choose)
 
     def _retitle(self) -> None:
         number = f" {len(self._findings):,}" * bool(self._findings)
@@ -339,7 +303,7 @@ class Explorer(w.VBox):
         self._tabs.children = list(self._pages.values())
         self._tabs.titles = [name + number * (name == "Problems") for name in self._pages]
 
-    def _turn_to(self, name: str) -> None:
+    def turn_to(self, name: str) -> None:
         self._tabs.selected_index = list(self._pages).index(name)
 
     def _stepper(self) -> Any:
@@ -375,7 +339,7 @@ class Explorer(w.VBox):
             page = self._tabs.children[self._tabs.selected_index or 0]
             innocent = all(problem.node != content["node"] for problem in self._findings)
             if (page is self._problems and innocent) or (page is self._lists and page.choice.value == "Ops"):
-                self._turn_to("Node")
+                self.turn_to("Node")
 
     @traitlets.validate("selected")
     def _check_selected(self, proposal: dict[str, Any]) -> int | None:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 import traitlets
 
-from onnxtool.backends.references import run_reference
 from onnxtool.converters.ezpc.pipeline import STAGES, largest_scale
 from onnxtool.converters.ezpc.result import EzpcResult
 from onnxtool.core import progress
@@ -17,6 +16,7 @@ from onnxtool.core.errors import BackendError
 from onnxtool.core.result import Result
 from onnxtool.draw.frontend import bundle
 from onnxtool.experiment.inputs.given import make_inputs
+from onnxtool.experiment.reference import run_reference
 from onnxtool.model import Model
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar

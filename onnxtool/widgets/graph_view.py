@@ -16,7 +16,7 @@ from onnxtool.core import cleanup, progress
 from onnxtool.core.display import html_card
 from onnxtool.core.errors import InputError
 from onnxtool.core.files import PathLike
-from onnxtool.draw import layout, svg
+from onnxtool.draw import layout, saving, svg
 from onnxtool.draw.cards import clip
 from onnxtool.draw.folding import MAX_BOXES
 from onnxtool.draw.frontend import bundle
@@ -143,7 +143,7 @@ class GraphView(Panel):
     def save(self, path: PathLike) -> Path:
         """Write the picture as it is now to an `.svg`, `.png`, `.dot` or `.html` file."""
         with self._lock:
-            return self.view.save(path, self._model.title if self._model else "")
+            return saving.save(self.view, path, self._model.title if self._model else "")
 
     def wait(self, timeout: float | None = None) -> None:
         """Wait for the shapes, which are inferred in the background."""

@@ -16,7 +16,6 @@ from onnxtool.core.display import count, html_card, html_details
 from onnxtool.core.errors import InputError
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem, problems_table
-from onnxtool.diagnose.reduce.verb import reproducer
 from onnxtool.draw.frontend import bundle
 from onnxtool.graph import text
 from onnxtool.model import Model, load
@@ -306,10 +305,7 @@ class Steps(w.VBox):
 
         def work() -> Any:
             repair = walk.opened()
-            source = repair.diagnosis
-            known = source is not None and problem in source.findings
-            found = reproducer(source, problem, backend=repair.backend) if known else None
-            shown = _reproduced(found, problem)
+            shown = _reproduced(repair.reproducer(problem), problem)
             if problem is self._picked:
                 self._reproducer.value = shown
             proposal = repair.propose_for(problem)

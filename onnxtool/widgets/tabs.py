@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,10 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as w
 import traitlets
 
+from onnxtool.backends import catalog
+from onnxtool.backends.base import Backend
 from onnxtool.core.display import byte_size
+from onnxtool.core.errors import OnnxToolError
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.model import Model
 from onnxtool.widgets.log import Log
@@ -170,16 +174,16 @@ class LogPage(Page):
         super().__init__([options, self.text], linked=[self.text])
 
     def offer_targets(self, backend: object) -> None:
-        wanted = getattr(backend, "name", backend) == "onnx-mlir"
-        if wanted:
-            from onnxtool.backends.onnx_mlir import TARGETS
-
-            self.target.options = [
-                ("default target", ""),
-                *((name.removeprefix("--"), name) for name in TARGETS),
-            ]
-        self.target.index = 0 if self.target.options else None
-        visible(self.target, wanted)
+        modes: dict[str, str] = {}
+        with contextlib.suppress(OnnxToolError):  # the job that uses it will say so
+            modes = (
+                catalog.find(backend).modes()
+                if backend in catalog.names() or isinstance(backend, Backend)
+                else {}
+            )
+        self.target.options = [("default target", ""), *modes.items()]
+        self.target.index = 0
+        visible(self.target, bool(modes))
 
     def typed_flags(self) -> str:
         return f"{self.target.value or ''} {self.flags.value}".strip()

@@ -13,8 +13,12 @@ import cloudpickle
 from onnxtool.backends.base import Backend
 from onnxtool.core import cleanup, progress
 from onnxtool.core.errors import Cancelled, ModelError, OnnxToolError, OutputError
+from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
+from onnxtool.experiment.fault import rows_of
+from onnxtool.experiment.memory import Memory
+from onnxtool.experiment.trials import Trials
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.model import Model
@@ -100,11 +104,16 @@ def _facts(graph: Graph, name: str) -> Facts:
     return Facts(ops_of(graph), len(graph.nodes), opset, deprecated, tuple(parts(graph, name)))
 
 
+def trials_for(job: Job, backend: Backend) -> Trials:
+    """With a memory of their own: a sweep has its store, and its size must not grow with the models."""
+    return Trials(backend, Limits(job.options.timeout, job.options.memory), Memory())
+
+
 def predicting(job: Job, model: Model, backend: Backend) -> Verdict:
     """The trial that needs no weights: what the backend's table says, if it has one."""
-    problems = backend.predict(model.graph)
-    if problems is None:
+    if not backend.predicts:
         return Verdict("untried", "read", diagnosed=False)
+    problems = trials_for(job, backend).compile(model.graph).value
     said = dict.fromkeys(problem.message for problem in problems)
     verdict = Verdict("refused" if problems else "ok", "compile", " ".join(said))
     if all(problem.evidence == "table" for problem in problems):
@@ -115,24 +124,22 @@ def predicting(job: Job, model: Model, backend: Backend) -> Verdict:
 def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
     """The usual trial: compile the model, and if that fails, search for the nodes at fault."""
     # Imported here: a sweep that finds everything stored has no use for the search.
-    from onnxtool.diagnose.check.verb import check_with
-    from onnxtool.experiment.trials import Trials
+    from onnxtool.diagnose.check.diagnosis import Diagnosis
 
     if (predicted := predicting(job, model, backend)).ok is not None:
         return predicted
-    graph, timeout, memory = model.graph, job.options.timeout, job.options.memory
+    graph = model.graph
     for problem in unreadable_weights(graph):
         raise ModelError(problem.message)
-    trials = Trials(backend, timeout, memory)
-    if trials.attempt(graph).status == "memory":  # a warm worker may have held on to an earlier model's
-        trials = Trials(backend, timeout, memory)
-    verdict = verdict_of(trials.attempt(graph), backend)
+    trials = trials_for(job, backend)
+    if trials.compile(graph).status == "memory":  # a warm worker may have held on to an earlier model's
+        trials = trials_for(job, backend)
+    verdict = verdict_of(trials.compile(graph), backend)
     if verdict.status in ("refused", "crash"):
-        with contextlib.suppress(_OutOfTime), _within(timeout):
-            found = check_with(model, graph, trials)
-            return _blame(
-                verdict, graph, found.findings, {node for group in found.together for node in group}
-            )
+        with contextlib.suppress(_OutOfTime), _within(job.options.timeout):
+            faults = Diagnosis(trials, graph).run().faults
+            together = {node.id for fault in faults if fault.nodes[1:] for node in fault.nodes}
+            return _blame(verdict, graph, rows_of(faults), together)
     return verdict
 
 

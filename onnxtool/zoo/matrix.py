@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import pkgutil
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
@@ -12,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from onnxtool.backends.catalog import resolve
-from onnxtool.core import progress
+from onnxtool.backends import catalog
+from onnxtool.core import progress, wiring
 from onnxtool.core.display import count
-from onnxtool.core.errors import BackendError, InputError, did_you_mean
+from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.files import PathLike
 from onnxtool.zoo import reports, schedule, suite, tally
 from onnxtool.zoo.examine import Options
@@ -29,7 +27,6 @@ if TYPE_CHECKING:
 
 TIMEOUT = 60.0
 STEPS = ("compiles", "runs", "right")
-_DEFAULT_BACKENDS = ("onnxruntime", "openvino", "iree")
 _EXPANDED = " (expanded)"
 _TABLES = ("ops", "cases", "totals")
 _STAGES = ("compile", "run", "numbers")
@@ -47,11 +44,11 @@ def matrix(
 ) -> MatrixResult:
     """Run ONNX's node suite, or its cases for `ops`, on each backend. The other options are those of `sweep`.
 
-    Without `backends`, these are onnxruntime, openvino and, if it is installed, iree.
+    Without `backends`, these are the built-in ones that are installed and can run models.
     """
     folder = None if out is None else Path(out).expanduser().absolute()
     with progress.shown():
-        targets = schedule.targets(backends or list(_installed()))
+        targets = schedule.targets(backends or catalog.runtimes())
         saved = folder and ReportFolder(
             folder, "matrix", _TABLES, prefix="matrix-", protect=read_for((), targets)
         )
@@ -62,12 +59,6 @@ def matrix(
         if saved:
             result._save_all(saved)
         return result
-
-
-def _installed() -> Iterator[Any]:
-    for name in _DEFAULT_BACKENDS:
-        with contextlib.suppress(BackendError):
-            yield resolve(name)
 
 
 def _choose(cases: list[suite.Case], ops: Iterable[str] | str | None) -> list[suite.Case]:
@@ -126,7 +117,7 @@ class MatrixResult(Reported):
 
     def explore(self) -> Any:
         """The matrix as a widget to search."""
-        return pkgutil.resolve_name("onnxtool.widgets.matrix:MatrixView")(self)
+        return wiring.view_of(self)
 
     def _by_op(self) -> dict[str, tally.Table]:
         found: dict[str, tally.Table] = {}

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import glob
-import pkgutil
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from onnxtool.core import wiring
 from onnxtool.core.display import count
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem
@@ -125,7 +125,7 @@ class SweepResult(Reported):
 
     def explore(self) -> Any:
         """The dashboard."""
-        return pkgutil.resolve_name("onnxtool.widgets.dashboard:Dashboard")(self)
+        return wiring.view_of(self)
 
     def _document(self) -> reports.Document:
         tables = {

@@ -14,14 +14,13 @@ from onnx import TensorProto, numpy_helper
 
 from onnxtool.backends.base import Backend
 from onnxtool.core import progress, worker
-from onnxtool.diagnose.compare.verb import runs_models
-from onnxtool.experiment.closeness import chosen_tolerance, difference, onnx_dtype, type_tolerance
-from onnxtool.graph.analysis.constants import RANDOM_OPS
+from onnxtool.experiment.closeness import difference, onnx_dtype, type_tolerance
+from onnxtool.graph.analysis.evaluate import RANDOM_OPS
 from onnxtool.graph.index import standard
 from onnxtool.graph.types import is_float
 from onnxtool.model import Model, load
 from onnxtool.zoo.entry import Entry
-from onnxtool.zoo.examine import Job, predicting, verdict_of
+from onnxtool.zoo.examine import Job, predicting, trials_for, verdict_of
 from onnxtool.zoo.records import Verdict
 
 
@@ -102,13 +101,13 @@ def running(job: Job, model: Model, backend: Backend) -> Verdict:
     assert isinstance(case, Case)
     if (predicted := predicting(job, model, backend)).ok is not None:
         return predicted
-    limits: dict[str, Any] = {"timeout": job.options.timeout, "memory": job.options.memory}
-    if not runs_models(backend):
-        return verdict_of(backend.attempt(graph, **limits), backend)
+    trials = trials_for(job, backend)
+    if not backend.runs_models:
+        return verdict_of(trials.compile(graph), backend)
     inputs = {value.name: data for value, data in zip(graph.inputs, case.inputs, strict=False)}
-    ran = backend.run(graph, inputs, **limits)
+    ran = trials.run(graph, inputs)
     if not ran.ok:
-        compiled = backend.attempt(graph, **limits)
+        compiled = trials.compile(graph)
         return (
             replace(verdict_of(ran, backend), stage="run") if compiled.ok else verdict_of(compiled, backend)
         )
@@ -121,6 +120,6 @@ def running(job: Job, model: Model, backend: Backend) -> Verdict:
 def _wrong(case: Case, backend: Backend, actual: Any, expected: Any) -> str:
     # The suite states one tolerance for all types, which is less than one step of the narrow ones.
     dtypes = filter(is_float, (onnx_dtype(array.dtype) for array in _arrays(expected)))
-    tolerance = max(case.tolerance, chosen_tolerance(backend, None) or 0, *map(type_tolerance, dtypes))
+    tolerance = max(case.tolerance, backend.tolerance or 0, *map(type_tolerance, dtypes))
     found = difference(actual, expected, tolerance=tolerance)
     return found.mismatch if case.random else "" if found.ok else str(found)

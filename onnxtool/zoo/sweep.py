@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from onnxtool.core import files, progress
 from onnxtool.core.errors import InputError, OutputError
 from onnxtool.core.files import PathLike
+from onnxtool.core.limits import in_bytes
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.zoo import schedule
 from onnxtool.zoo.examine import Options, compiling, predicting
@@ -66,7 +66,7 @@ def sweep(
         options = Options(
             compiling if weights else predicting,
             seconds(timeout),
-            _bytes(memory),
+            in_bytes(memory),
             weights=weights,
             skip_deprecated=skip_deprecated,
             keep=downloads if keep else None,
@@ -105,14 +105,3 @@ def seconds(timeout: Any) -> float | None:
     if timeout is not None and not (isinstance(timeout, Real) and float(timeout) > 0):
         raise InputError(f"`timeout` is a number of seconds above 0, or None, not {timeout!r}.")
     return None if timeout is None else float(timeout)
-
-
-def _bytes(memory: Any) -> int | None:
-    if memory is None:
-        return None
-    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(memory).strip().lower())
-    power = " kmgt".index(match[2] or " ") if match else 0
-    size = int(float(match[1]) * (1024 if match[3] else 1000) ** power) if match else 0
-    if size < 1_000_000:
-        raise InputError(f"`memory` is a size of 1 MB or more, in bytes or as in '4GB', not {memory!r}.")
-    return size

@@ -8,7 +8,7 @@ import pytest
 import onnxtool as ot
 from onnxtool.backends.catalog import resolve
 from tests.platforms import COLON, posix_only
-from tests.support import CASES, parse
+from tests.support import CASES, parse, trials
 
 RUNTIMES = ["onnxruntime", "openvino"]
 WEIGHT = np.random.default_rng(0).normal(size=(16, 4, 3, 3)).astype(np.float32)
@@ -42,9 +42,7 @@ def test_the_files_compute_the_same_and_each_node_has_its_place(backend, tmp_pat
 
     made = ot.load(next(file for file in result.files if file.suffix in (".xml", ".onnx")))
     inputs = {"x": np.ones((1, 4, 8, 8), np.float32)}
-    before, after = (
-        resolve(backend).run(m.graph, inputs, timeout=None).value for m in (ot.load(source), made)
-    )
+    before, after = (trials(backend).run(m.graph, inputs).value for m in (ot.load(source), made))
     np.testing.assert_allclose(after["y"], before["y"], atol=1e-6)
 
 

@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 import onnxtool as ot
-from onnxtool.backends.catalog import resolve
 from tests.platforms import COLON
-from tests.support import CASES, missing, parse
+from tests.support import CASES, missing, parse, trials
 
 OLD = parse(
     """g (float[n] x, bool c) => (float[1,n] z) <float[1] one = {1}, int64[2] s = {1, 1}> {
@@ -62,7 +61,7 @@ def test_it_runs_with_the_types_of_the_model():
         }"""
     )
     inputs = {"d": np.float64(1 + 2**-40), "x": np.uint8([100, 3]), "b": np.array([True, False])}
-    outputs = resolve("iree").run(ot.load(model).graph, inputs, timeout=None).value
+    outputs = trials("iree").run(ot.load(model).graph, inputs).value
     for name, expected in {"y": np.uint8([200, 6]), "c": ~inputs["b"], "e": 2 * inputs["d"]}.items():
         np.testing.assert_array_equal(outputs[name], expected, strict=True)
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 import onnxtool as ot
-from onnxtool.backends.references import run_reference
+from onnxtool.experiment.reference import run_reference
 from tests.support import parse
 
 

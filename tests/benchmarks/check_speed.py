@@ -13,11 +13,13 @@ import onnx
 
 import onnxtool as ot
 from onnxtool.core import progress, worker
+from onnxtool.experiment.memory import SHARED
 from tests.faults import FAULTS, compile_directly, plant, relu_clip
 from tests.support import KOKORO, MINILM, hub_file
 
 
 def timed(function, *args):
+    SHARED.clear()  # or a repeated check would cost nothing
     start = time.perf_counter()
     result = function(*args)
     return time.perf_counter() - start, result

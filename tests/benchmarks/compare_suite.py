@@ -9,11 +9,10 @@ from collections import Counter
 from onnx import TensorProto, numpy_helper
 
 import onnxtool as ot
-from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress
 from onnxtool.experiment.closeness import difference
 from onnxtool.experiment.inputs.given import make_inputs
-from tests.support import node_suite
+from tests.support import node_suite, trials
 
 
 def judge(case, backend):
@@ -21,8 +20,8 @@ def judge(case, backend):
     graph = model.graph
     given, wanted = case.data_sets[0]
     inputs = make_inputs(graph, {v.name: item for v, item in zip(graph.inputs, given, strict=True)})
-    ran = resolve(backend).run(graph, inputs, timeout=60)
-    if not ran.ok and not resolve(backend).attempt(graph, timeout=60).ok:
+    ran = trials(backend).within(60).run(graph, inputs)
+    if not ran.ok and not trials(backend).within(60).compile(graph).ok:
         return "does not compile", ""
     result = ot.compare(model, backend, inputs=inputs)
     if "random" in set(result.errors["verdict"]):

@@ -23,14 +23,14 @@ from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import Cancelled
 from tests.rewrite.suite import data, is_ordinary
-from tests.support import node_suite, parse
+from tests.support import node_suite, parse, trials
 
 FIXED = ("strictly", "within rounding")
 
 
 def grade(backend, model, case):
     inputs, expected = data(case)
-    outcome = backend.run(ot.load(model).graph, inputs, timeout=60)
+    outcome = trials(backend).within(60).run(ot.load(model).graph, inputs)
 
     def close(name, steps):
         got, wanted = outcome.value[name], expected[name]
@@ -82,7 +82,7 @@ def warm_up(backend):
 def main(backend, cases, limit, baseline):
     backend, tally, mark = resolve(backend), Counter(), None
     for name, case in cases.items():
-        if not is_ordinary(case) or backend.attempt(ot.load(case.model).graph, timeout=60).ok:
+        if not is_ordinary(case) or trials(backend).within(60).compile(ot.load(case.model).graph).ok:
             continue
         if mark not in FIXED:
             warm_up(backend)

@@ -10,7 +10,8 @@ from collections import Counter
 import numpy as np
 
 import onnxtool as ot
-from onnxtool.backends.openvino.backend import OpenVino, core
+from onnxtool.backends.openvino.backend import OpenVino
+from onnxtool.backends.openvino.driver import core
 from onnxtool.converters.openvino_python.converter import generate
 from onnxtool.converters.openvino_python.handlers import handlers
 from onnxtool.core import cleanup, worker

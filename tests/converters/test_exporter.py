@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from onnxtool.converters import Exporter, Step
+from onnxtool.experiment.reference import run_reference
 from tests.converters.hetu.standins import run
 
 
@@ -47,13 +48,22 @@ def test_the_highest_handler_not_above_the_opset_is_chosen(toy):
     assert toy.export([X], [y], opset=8).problems.cause.tolist() == ["opset"]
 
 
+def test_a_handler_may_use_the_spelling_of_rules(toy):
+    toy.handlers.register("smooth")(lambda b, node, x: b.Gelu(x * 2) + b.op("Neg", x))
+    result = toy.export([X], [Toy("smooth", (X,), (2, 3))], opset=13, batch="N")
+    assert "Erf" in set(result.model.nodes.op) and result.model.outputs["shape"][0] == ("N", 3)
+    x = np.float32([[0, 1, -1]] * 5)
+    outputs = run_reference(result.model.graph, {result.model.inputs.name[0]: x}).outputs
+    np.testing.assert_allclose(*outputs.values(), [[0, 0.9545, 0.9545]] * 5, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("handler", "cause", "words"),
     [
         (lambda b, node, x: None, "handler", "must return a tensor"),
         (lambda b, node, x: b.op("Rellu", x), "handler", "Did you mean 'Relu'"),
         (lambda b, node, x: b.op("Relu", x, slope=1), "handler", "slope"),
-        (lambda b, node, x: b.op("Add", x, np.int64(1)), "handler", "type"),
+        (lambda b, node, x: b.op("Add", x, b.constant(1)), "handler", "type"),
         (lambda b, node, x: b.op("Transpose", x), "handler", "3×2 where the framework has 2×3"),
         (lambda b, node, x: b.op("Gelu", x), "opset", "opset 20"),
     ],

@@ -30,12 +30,26 @@ def test_another_opset_keeps_the_weights(tmp_path, external):
     assert result.ops.op.tolist() == ["MatMul", "Unsqueeze"]
 
 
-def test_ops_that_are_too_new_are_all_named():
-    model = parse("g (float[2] x) => (float[2] y) { a = Gelu(x) b = Relu(a) y = Mish(b) }", opset=20)
-    assert ot.convert(model, to="onnx", opset=17).problems.op.tolist() == ["Gelu", "Mish"]
+def test_ops_that_are_too_new_are_rewritten():
+    model = parse(
+        """g (float[n,64] x) => (float[n,8,8] y) <int64[3] shape = {-1, 8, 8}> {
+            row = ReduceMax<keepdims = 0>(w, zero)
+            a = LayerNormalization(x, row, row)
+            b = Gelu(a)
+            c = Mish(b)
+            y = Reshape<allowzero = 1>(c, shape)
+        }""",
+        opset=20,
+    )
+    stored = {"w": WEIGHT, "zero": np.int64([0])}
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in stored.items())
+    before, after = (ot.convert(model, to="onnx", opset=version) for version in (20, 13))
+    onnx.checker.check_model(after.files[0], full_check=True)
+    assert after.model.header["opsets"] == {"": 13}
+    np.testing.assert_allclose(run(after.files[0], FEEDS), run(before.files[0], FEEDS), rtol=1e-4, atol=1e-5)
 
 
-def test_a_node_that_the_version_converter_cannot_move_is_found():
+def test_a_node_that_cannot_move_is_found():
     model = parse(
         "g (float[2,2] x, int64[1] axes) => (float[1,2] y) { a = Relu(x) y = ReduceMax(a, axes) }", opset=18
     )
@@ -43,17 +57,18 @@ def test_a_node_that_the_version_converter_cannot_move_is_found():
     assert result.problems[["op", "cause"]].values.tolist() == [["ReduceMax", "opset"]]
 
 
-def test_one_kind_of_fault_does_not_hide_the_other():
-    text = "g (float[2,2] x, int64[1] axes) => (float[1,2] y) { a = Mish(x) y = ReduceMax(a, axes) }"
-    assert ot.convert(parse(text, opset=18), to="onnx", opset=17).problems.op.tolist() == [
-        "Mish",
-        "ReduceMax",
-    ]
+def test_every_node_that_cannot_move_is_named():
+    text = """g (float[2,2] x, int64[1] axes, string[1] s) => (float[1,2] y, string[1] t) {
+        a = Mish(x) y = ReduceMax(a, axes) t = StringConcat(s, s)
+    }"""
+    problems = ot.convert(parse(text, opset=20), to="onnx", opset=17).problems
+    assert problems.op.tolist() == ["ReduceMax", "StringConcat"]
 
 
 def test_an_op_from_before_its_time_is_named():
     text = "g (float[2] x) => (float[2] y) { a = Relu(x) y = LayerNormalization(a, x) }"
-    (problem,) = ot.convert(parse(text, opset=14), to="onnx", opset=17).findings
+    assert ot.convert(parse(text, opset=14), to="onnx", opset=17).ok
+    (problem,) = ot.convert(parse(text, opset=14), to="onnx", opset=16).findings
     assert (problem.node, problem.cause) == (1, "opset")
 
 
@@ -89,7 +104,7 @@ def test_nodes_that_use_what_is_new_do_not_go_down():
         plain = Pow(x, x)
     }"""
     problems = ot.convert(parse(text, opset=17), to="onnx", opset=11).problems
-    assert problems.output.tolist() == ["part", "mixed"]
+    assert problems.output.tolist() == ["mixed"]
     alone = parse("g (float[2] x, int64 n) => (float[2] y) { y = Pow(x, n) }", opset=17)
     assert not ot.convert(alone, to="onnx", opset=11).ok
 

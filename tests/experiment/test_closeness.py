@@ -5,9 +5,12 @@ import numpy as np
 import pytest
 
 import onnxtool as ot
-from onnxtool.experiment.closeness import chosen_tolerance, difference, percent
+from onnxtool.experiment.closeness import difference, percent
+from onnxtool.experiment.setup import Setup
 
 X = np.array([1, -2, 4], np.float32)
+
+MODEL = ot.samples.load("classifier")
 
 
 def test_error_is_a_share_of_the_largest_value():
@@ -69,12 +72,15 @@ def test_other_kinds_of_value(actual, expected, ok):
 
 def test_the_users_tolerance_comes_before_the_backends():
     backend = ot.Backend()
-    assert chosen_tolerance(backend, None) is None
+    assert Setup(MODEL, backend, tolerance=None).tolerance is None
     backend.tolerance = 0.1
-    assert (chosen_tolerance(backend, None), chosen_tolerance(backend, 0)) == (0.1, 0)
+    assert (
+        Setup(MODEL, backend, tolerance=None).tolerance,
+        Setup(MODEL, backend, tolerance=0).tolerance,
+    ) == (0.1, 0)
     for bad in (-1, math.nan, "1%"):
         with pytest.raises(ot.InputError, match="share"):
-            chosen_tolerance(backend, bad)
+            Setup(MODEL, backend, tolerance=bad)
 
 
 def test_percent():

@@ -9,8 +9,8 @@ from onnx import numpy_helper
 
 import onnxtool as ot
 from onnxtool.backends.onnxruntime.backend import OnnxRuntime
-from onnxtool.backends.references import run_reference
 from onnxtool.cli.main import main
+from onnxtool.experiment.reference import run_reference
 from tests.rewrite.suite import mistake
 from tests.support import CASES, cases, parse
 
@@ -211,7 +211,7 @@ def test_a_table_is_a_target_and_one_rule_may_need_another(table):
     assert result.ok and result.predicted and ot.check(result.model, npu).ok
     assert list(result.steps["op"])[:2] == ["HardSwish", "HardSigmoid"]
     assert result.proof == {"checker": True, "compiled": None, "ran": None, "matched": True}
-    assert any(note.startswith("Not proven: that npu compiles") for note in result.notes)
+    assert any(note.startswith("Not tested: that npu compiles") for note in result.notes)
 
 
 def test_rules_that_lead_in_a_circle_end(table):

@@ -8,6 +8,7 @@ import onnxtool as ot
 from onnxtool.backends.references import Unoptimized
 from onnxtool.experiment.closeness import difference
 from tests.rewrite.suite import rewritten
+from tests.support import trials
 
 RUNTIME = Unoptimized()
 
@@ -17,7 +18,7 @@ def normal(*shape, seed=0):
 
 
 def run(model, feeds):
-    outcome = RUNTIME.run(ot.load(model).graph, feeds, timeout=None)
+    outcome = trials(RUNTIME).run(ot.load(model).graph, feeds)
     assert outcome.ok, outcome.message
     return outcome.value
 

@@ -11,6 +11,7 @@ from onnxtool.backends.references import references
 from onnxtool.experiment.closeness import difference
 from onnxtool.repair.state import State
 from onnxtool.rewrite import edit, moves
+from tests.support import trials
 
 _ORDINARY = {"bool", "float16", "float", "double"} | {
     f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)
@@ -61,7 +62,7 @@ def mistake(graph, inputs, expected, tolerance=None):
     """How `graph` differs from what is expected on every reference; empty if one of them agrees."""
     said = []
     for runner in references():
-        outcome = runner.run(graph, {value.name: inputs[value.name] for value in graph.inputs}, timeout=None)
+        outcome = trials(runner).run(graph, {value.name: inputs[value.name] for value in graph.inputs})
         if outcome.ok and (gap := difference(outcome.value, expected, tolerance=tolerance)).ok:
             return ""
         said.append(f"{runner.name}: {gap if outcome.ok else runner.reason(outcome)}")

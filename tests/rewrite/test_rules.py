@@ -10,8 +10,8 @@ import pytest
 from onnx import numpy_helper
 
 import onnxtool as ot
-from onnxtool.backends.references import run_reference
 from onnxtool.experiment.inputs.given import make_inputs
+from onnxtool.experiment.reference import run_reference
 from onnxtool.repair.state import State
 from onnxtool.rewrite import edit, moves
 from onnxtool.rewrite.tensor import Declined

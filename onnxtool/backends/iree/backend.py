@@ -7,25 +7,23 @@ import importlib.metadata
 import os
 import re
 import traceback
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
-from onnxtool.backends.base import Feeds
+from onnxtool.backends.base import Feeds, Named
 from onnxtool.backends.build import Build
+from onnxtool.backends.iree import driver
 from onnxtool.backends.links import MAX_LINE
 from onnxtool.backends.program import Program
 from onnxtool.core import worker
 from onnxtool.core.errors import BackendError, InputError, OnnxToolError
 from onnxtool.core.process import Outcome
-from onnxtool.graph import walk
+from onnxtool.graph.analysis.validation import onnx_objection
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
-from onnxtool.graph.io.weights import location
 from onnxtool.graph.types import dtype_of
 
 _INSTALL = "pip install iree-base-compiler iree-base-runtime"
@@ -43,6 +41,8 @@ _OPERATION = re.compile(r'\s*(%\S+ = )?(torch\.operator "|(func\.)?call @)')
 
 class Iree(Program):
     name = "iree"
+    driver = driver
+    product = ".vmfb"
     needs_ranks = True
     causes = (
         (r"failed to legalize operation 'onnx\.|No Op registered", "op"),
@@ -55,13 +55,17 @@ class Iree(Program):
         self.version()
 
     def version(self) -> str:
-        return _version()
+        return _version("iree-base-compiler")
+
+    def play(self, build: Build, samples: Sequence[Feeds]) -> Outcome:
+        _version("iree-base-runtime")
+        return super().play(build, samples)
 
     def products(self, stem: str) -> list[str]:
         return [f"{stem}.vmfb", f"{stem}.mlir"]
 
     def is_product(self, suffix: str) -> bool:
-        return suffix == ".vmfb"
+        return suffix == self.product
 
     def build(self, build: Build) -> Outcome:
         opset, flags = _take_opset(self.flags)
@@ -92,17 +96,23 @@ class Iree(Program):
         target = [f"{flag}={value}" for flag, value in _DEFAULTS.items() if flag not in given]
         return build.run([_compiler(), source, "-o", module, *target, *flags])
 
-    def play(self, build: Build, inputs: Feeds) -> Outcome:
-        built = self.build(build)
-        if not built.ok:
-            return built
-        ran = build.call(_execute, build.folder / f"{build.stem}.vmfb", build.graph, inputs)
-        return replace(ran, seconds=built.seconds + ran.seconds)
+    def settings(self, graph: Graph) -> dict[str, Any]:
+        types = [dtype_of(value.declared) for value in graph.outputs]
+        dtypes = [onnx.helper.tensor_dtype_to_np_dtype(dtype).name if dtype else None for dtype in types]
+        return {
+            "function": graph.proto.graph.name,
+            "inputs": [value.name for value in graph.inputs],
+            "outputs": list(zip((value.name for value in graph.outputs), dtypes, strict=True)),
+        }
 
-    def blamed(self, build: Build, outcome: Outcome) -> list[Node]:
+    def portable(self, argv: list[str]) -> list[str]:
+        return [Path(argv[0]).stem, *argv[1:]]  # its package puts both programs on the PATH
+
+    def named(self, build: Build, outcome: Outcome) -> Named:
         # A note repeats the position, or points at a healthy neighbour.
         errors = [line for line in outcome.log.splitlines() if ": error: " in line[:MAX_LINE]]
-        return build.linked(errors or outcome.message.splitlines())
+        nodes = build.linked(errors or outcome.message.splitlines())
+        return Named(nodes, nodes)
 
     def reason(self, outcome: Outcome) -> str:
         error = re.search(r"(?m)\berror: (.*)", outcome.log)
@@ -125,11 +135,13 @@ def _take_opset(flags: tuple[str, ...]) -> tuple[str, list[str]]:
 
 
 @functools.cache
-def _version() -> str:
+def _version(package: str) -> str:
     try:
-        return importlib.metadata.version("iree-base-compiler")
+        return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
-        raise BackendError(f"IREE is not installed. Get it with `{_INSTALL}`.") from None
+        raise BackendError(
+            f"IREE is not installed ({package} is missing). Get it with `{_INSTALL}`."
+        ) from None
 
 
 @functools.cache
@@ -150,7 +162,7 @@ def _import(graph: Graph, path: Path, opset: str) -> tuple[dict[int, int], dict[
     from iree.compiler.extras import onnx_importer
 
     _check(graph)
-    model = walk.copy(graph.proto)
+    model = graph.edit().proto
     # The importer gives an operation its node's name as location, and a constant its output's name.
     ids = {node.output: node.id for node in graph.nodes if node.is_constant}
     for node, proto in zip(graph.nodes, graph.derive(model).nodes, strict=True):
@@ -193,20 +205,15 @@ def _start(line: str) -> str:
 
 
 def _check(graph: Graph) -> None:
-    """Run ONNX's checker as the importer does, but without reading the weights."""
-    model = walk.copy(graph.proto)
-    for tensor in walk.tensors(model):
-        if location(tensor) is not None:
-            tensor.CopyFrom(onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0]))
+    """Run ONNX's checker, as the importer does."""
+    checked = graph.edit()
     if not graph.verbatim:  # a cut-out piece may not know its ranks, which is no fault of its nodes
-        for end in (*model.graph.input, *model.graph.output):
+        for end in (*checked.proto.graph.input, *checked.proto.graph.output):
             if end.type.WhichOneof("value") in (None, "tensor_type"):
                 end.type.tensor_type.elem_type = end.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
                 end.type.tensor_type.shape.SetInParent()
-    try:
-        onnx.checker.check_model(model)
-    except onnx.checker.ValidationError as error:
-        raise RuntimeError(" ".join(str(error).split())) from error
+    if objection := onnx_objection(checked):
+        raise RuntimeError(objection)
 
 
 def _operations(parent: Any) -> Iterator[Any]:
@@ -217,20 +224,3 @@ def _operations(parent: Any) -> Iterator[Any]:
                 if view.operation.name in ("torch.operator", "func.call"):
                     yield view.operation
                 yield from _operations(view.operation)
-
-
-def _execute(path: Path, graph: Graph, inputs: Feeds) -> dict[str, Any]:
-    try:
-        from iree import runtime
-    except ImportError:
-        raise BackendError(f"IREE's runtime is not installed. Get it with `{_INSTALL}`.") from None
-
-    module = runtime.load_vm_flatbuffer(path.read_bytes(), driver="local-sync")
-    results = module[graph.proto.graph.name](*(np.asarray(inputs[v.name], order="C") for v in graph.inputs))
-    outputs = {}
-    for value, result in zip(graph.outputs, results if len(graph.outputs) > 1 else [results], strict=True):
-        array = np.array(result)
-        if dtype := dtype_of(value.declared):  # IREE's integers have no sign
-            array = array.astype(onnx.helper.tensor_dtype_to_np_dtype(dtype))
-        outputs[value.name] = array
-    return outputs

@@ -11,9 +11,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from onnxtool.backends.base import Feeds
+from onnxtool.backends.base import Feeds, Named
 from onnxtool.backends.build import Build
-from onnxtool.backends.onnx_mlir import arguments, launchers, library, log
+from onnxtool.backends.onnx_mlir import arguments, driver, launchers, log
 from onnxtool.backends.onnx_mlir.arguments import TARGETS
 from onnxtool.backends.onnx_mlir.launchers import Absent, Container, Launcher
 from onnxtool.backends.program import Program
@@ -25,7 +25,6 @@ from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node
 
 TABLE = Path(__file__).with_name("support.json")
 LINUX_ONLY = "The container builds for Linux: this binary will not run on macOS, Windows or another system."
@@ -40,6 +39,8 @@ class OnnxMlir(Program):
     """
 
     name = "onnx-mlir"
+    driver = driver
+    product = ".so"
     causes = (
         (r"failed to legalize operation 'onnx\.\w+V\d+'", "opset"),
         (r"(?i)(operand|result) #\d+ must be|unsupported (data |element )?type|'(arith|math)\.", "dtype"),
@@ -62,7 +63,9 @@ class OnnxMlir(Program):
         path: PathLike, inputs: Feeds, *, timeout: float | None = worker.TIMEOUT
     ) -> dict[str, Any]:
         """Run a library that `--EmitLib` built, in another process, and return its outputs by name."""
-        outcome = worker.call(library.run, Path(path).expanduser().absolute(), dict(inputs), timeout=timeout)
+        outcome = worker.call(
+            _run_library, str(Path(path).expanduser().absolute()), dict(inputs), timeout=timeout
+        )
         if not outcome.ok:
             raise BackendError(f"{path} did not run: {outcome.text[-1000:]}")
         return outcome.value
@@ -117,8 +120,15 @@ class OnnxMlir(Program):
         which = (self._ready or table()).identity()
         return f"{super().identity()} {which} {os.environ.get('ONNX_MLIR_FLAGS', '')}"
 
-    def predict(self, graph: Graph) -> list[Problem] | None:
-        return None if self._ready else table().predict(graph)
+    @property
+    def predicts(self) -> bool:
+        return not self._ready
+
+    def predict(self, graph: Graph) -> list[Problem]:
+        return table().predict(graph)
+
+    def modes(self) -> dict[str, str]:
+        return {target.removeprefix("--"): target for target in TARGETS}
 
     def is_product(self, suffix: str) -> bool:
         return suffix in (".so", ".o", ".jar", ".mlir")
@@ -148,11 +158,10 @@ class OnnxMlir(Program):
         # Whatever fails at all has failed by then, while `--EmitMLIR` would pass ops that it cannot lower.
         return self._compile(build, "--EmitLLVMIR", build.stem)
 
-    def play(self, build: Build, inputs: Feeds) -> Outcome:
+    def build_to_run(self, build: Build) -> Outcome:
         if isinstance(self._found, Container) and sys.platform != "linux":
             raise BackendError(f"{LINUX_ONLY} Install onnx-mlir itself to run models.")
-        built = self._compile(build, "--EmitLib", build.stem)
-        return build.call(library.run, build.folder / f"{build.stem}.so", inputs) if built.ok else built
+        return self._compile(build, "--EmitLib", build.stem)
 
     def _compile(self, build: Build, target: str, base: str) -> Outcome:
         given = arguments.parse(self.flags)
@@ -193,13 +202,10 @@ class OnnxMlir(Program):
         if nodes:
             build.notes.append("Some ops were not lowered, so the targets beyond --EmitMLIR will fail.")
 
-    def blamed(self, build: Build, outcome: Outcome) -> list[Node]:
-        return outcome.value or []
-
-    def hints(self, build: Build, outcome: Outcome) -> list[Node]:
-        reader = log.Reader(build.graph)
+    def named(self, build: Build, outcome: Outcome) -> Named:
+        surely, reader = outcome.value or [], log.Reader(build.graph)
         possible = (node for line in log.faults(outcome.log)[:100] for node in reader.candidates(line))
-        return self.blamed(build, outcome) or list(dict.fromkeys(possible))
+        return Named(surely, surely or list(dict.fromkeys(possible)))
 
     def reason(self, outcome: Outcome) -> str:
         lines = log.faults(outcome.log) if outcome.status in ("error", "crash") else []
@@ -209,3 +215,10 @@ class OnnxMlir(Program):
 @functools.cache
 def table() -> OpTable:
     return OpTable(TABLE)
+
+
+def _run_library(path: str, inputs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return driver.run(driver.load(path), inputs)
+    except ValueError as error:
+        raise InputError(str(error)) from None

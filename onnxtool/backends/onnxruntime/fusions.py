@@ -1,71 +1,16 @@
-"""Has ONNX Runtime write its optimised model, and works out what became of each node."""
+"""Works out, from ONNX Runtime's optimised model, what became of each node."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
-from onnxtool.backends.placement import Place, constant_nodes
-from onnxtool.core.errors import InputError
-from onnxtool.graph import walk
+from onnxtool.backends.placement import Place
+from onnxtool.graph.analysis.constants import constant_nodes
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.io.read import read
-from onnxtool.graph.io.write import MAX_INLINE
-from onnxtool.graph.types import tensor_bytes
 
-_LEVELS = {
-    "none": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "all": "ORT_ENABLE_ALL",
-}
 _IDLE = ("Identity", "Dropout")
 _LAYOUT = ("Reshape", "Transpose", "Cast", "ReorderInput", "ReorderOutput")
-
-
-def configure(options: Any, flags: Sequence[str]) -> Any:
-    """Apply `--level=…`, `--verbose` and `key=value` entries of the session's configuration."""
-    import onnxruntime
-
-    for flag in flags:
-        key, equals, value = flag.partition("=")
-        if key == "--level" and value in _LEVELS:
-            options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[value])
-        elif flag == "--verbose":
-            options.log_severity_level = 0
-        elif equals and not key.startswith("-"):
-            options.add_session_config_entry(key, value)
-        else:
-            raise InputError(
-                f"ONNX Runtime has no flag {flag}. It takes --level={'|'.join(_LEVELS)}, --verbose, "
-                "and settings of the session as key=value."
-            )
-    return options
-
-
-def optimise(
-    start: Callable[[Path, Any], Any], flags: Sequence[str], model: Path, out: Path
-) -> list[tuple[str, str]]:
-    """Write the optimised model, and return each node's name with the provider that took it."""
-    import onnxruntime
-
-    print(f"Loading {model} as an application would")
-    start(model, configure(onnxruntime.SessionOptions(), flags))
-    print(f"Writing {out}")
-    # The last level lays tensors out for this very processor, which a model that is saved should not rely on.
-    options = configure(onnxruntime.SessionOptions(), ["--level=extended", *flags])
-    options.log_severity_level = min(options.log_severity_level % 4, 1)
-    options.optimized_model_filepath = str(out)
-    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    graph = read(model)
-    # Otherwise the new model would point at the old one's data, from another folder.
-    if len(graph.files) > 1 or sum(map(tensor_bytes, walk.tensors(graph.proto))) > MAX_INLINE:
-        setting = "session.optimized_model_external_initializers_file_name"
-        options.add_session_config_entry(setting, f"{out.name}.data")
-    parts = start(model, options).get_provider_graph_assignment_info()
-    return [(node.name, part.ep_name) for part in parts for node in part.get_nodes()]
 
 
 def places(before: Graph, after: Graph, assigned: list[tuple[str, str]]) -> list[Place]:

@@ -1,57 +1,59 @@
-"""OpenVINO."""
+"""The OpenVINO backend."""
 
 from __future__ import annotations
 
-import functools
 import re
-from pathlib import Path
 from typing import Any
 
-from onnxtool.backends import feeds
-from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
-from onnxtool.backends.openvino import fusions
-from onnxtool.backends.placement import Place
-from onnxtool.core import worker
-from onnxtool.core.errors import BackendError
+from onnxtool.backends.openvino import driver, fusions
+from onnxtool.backends.runtime import Runtime
+from onnxtool.core.errors import BackendError, InputError
+from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.types import shape_of
 
 _NOISE = re.compile(
     r"Exception from src/|Check '.*' failed at |FrontEnd API failed|Model wasn't fully converted|Summary:"
     r"|-- .* with a message:|-- Conversion is failed|To facilitate the conversion"
     r"|While validating (ONNX )?node"
 )
+_HALF = "--compress_to_fp16"
 _NO_RULE = re.compile(
     r"(?:No conversion rule found for|does not support the following ONNX) operations: (.*)"
 )
 
 
-class OpenVino(Backend):
+class OpenVino(Runtime):
+    family = "openvino"
+    driver = driver
+    install = "pip install openvino"
     formats = ("onnx", "openvino")
     causes = (
         (_NO_RULE.pattern, "op"),
-        (r"Unsupported operation of type", "op"),
+        (r"Unsupported operation of type|doesn't contain the operation", "op"),
+        (r"from unsupported opset", "opset"),
+        (r"is not a member", "attribute"),
         (r"(?i)unsupported (element |data )?type|precision|element type", "dtype"),
         (r"(?i)\brank\b|\b\d-?D\b|shape|dimension", "shape"),
         (r"(?i)\bconstant\b", "constant"),
         (r"(?i)attribute|\bmode\b", "attribute"),
+    )
+    meanings = (
+        ("dynamic rank", "The rank of what {op} gives is unknown until it runs, and the device needs it."),
     )
 
     def __init__(self, device: str = "CPU") -> None:
         self.device = device.upper()
         self.name = "openvino" if self.device == "CPU" else f"openvino:{self.device}"
 
-    def version(self) -> str:
-        return _installed()[0]
-
-    def about(self) -> str:
-        return ", ".join(_installed()[1])
-
     def prepare(self) -> None:
-        devices = _installed()[1]
+        super().prepare()
+        devices = self.installed()["devices"]
         known = {"AUTO", "HETERO", "MULTI", *devices, *(device.partition(".")[0] for device in devices)}
         if missing := [name for name in re.split("[:,]", self.device) if name not in known]:
             raise BackendError(
@@ -59,16 +61,25 @@ class OpenVino(Backend):
                 f"Install its driver, or choose from: {', '.join(devices)}."
             )
 
-    def config(self) -> dict[str, str]:
+    def settings(self) -> dict[str, Any]:
         # Some processors default to 16-bit floats and quantized activations, which would hide real faults.
         exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
-        return (exact if self.device == "CPU" else {}) | fusions.settings(self.flags)[0]
+        return {"device": self.device, "config": (exact if self.device == "CPU" else {}) | self._parsed()[0]}
 
-    def load(self, path: Path) -> Any:
-        return core().compile_model(core().read_model(path), self.device, self.config())
-
-    def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
-        return feeds.run_openvino(loaded, inputs)
+    def _parsed(self) -> tuple[dict[str, str], bool]:
+        """The properties to compile with, and whether to store the weights as float16."""
+        properties, half = {}, False
+        for flag in self.flags:
+            key, equals, value = flag.partition("=")
+            if key.replace("-", "_") == _HALF.replace("-", "_"):
+                half = value.lower() not in ("false", "0", "no")
+            elif equals and not key.startswith("-"):
+                properties[key] = value
+            else:
+                raise InputError(
+                    f"OpenVINO has no flag {flag}. It takes {_HALF}, and properties as NAME=VALUE."
+                )
+        return properties, half
 
     def products(self, stem: str) -> list[str]:
         return [f"{stem}.xml", f"{stem}.bin"]
@@ -77,55 +88,41 @@ class OpenVino(Backend):
         return suffix == ".xml"
 
     def build(self, build: Build) -> Outcome:
-        out = build.folder / f"{build.stem}.xml"
-        build.announce_own(self.name, out, self.flags)
-        outcome = build.call(self._convert, build.graph, build.model, out)
-        build.places = fusions.with_absorbed(build.graph, outcome.value) if outcome.ok else []
+        graph, out = build.graph, build.folder / f"{build.stem}.xml"
+        build.announce_own(self.name, out, self.flags, self.python)
+        # IR that was given sizes is still the user's own file, so they are applied after reading it.
+        sized = [] if graph.format == "onnx" or graph.verbatim else graph.inputs
+        shapes = {value.name: shape for value in sized if (shape := shape_of(value.declared)) is not None}
+        sizes = {name: [dim if isinstance(dim, int) else -1 for dim in dims] for name, dims in shapes.items()}
+        job = (str(build.model), str(out), sizes, self._parsed()[1], self.device, self.settings()["config"])
+        outcome = self.drive(build, "convert", *job)
+        if outcome.ok:
+            build.places = fusions.places(graph, *outcome.value)
         return outcome
 
-    def _convert(self, graph: Graph, path: Path, out: Path) -> list[Place]:
-        half = fusions.settings(self.flags)[1]
-        return fusions.convert(core(), graph, path, out, self.device, self.config(), half)
-
-    def blamed(self, build: Build, outcome: Outcome) -> list[Node]:
+    def named(self, build: Build, outcome: Outcome) -> Named:
+        linked, mentioned = super().named(build, outcome)
+        without_rule = _without_rule(build.graph, outcome)
         # An op without a rule is refused wherever it stands, unless nothing needs its result.
-        lacking = [node for node in _without_rule(build.graph, outcome) if node in build.graph.live]
-        named = super().blamed(build, outcome)
+        lacking = [node for node in without_rule if node in build.graph.live]
         # Behind a refused node the ranks are lost, and healthy nodes are refused for that.
-        faulty = {*named, *lacking}
-        first = [node for node in named if faulty.isdisjoint(ancestors(node.reads))]
-        return list(dict.fromkeys([*first, *lacking]))
+        faulty = {*linked, *lacking}
+        first = [node for node in linked if faulty.isdisjoint(ancestors(node.reads))]
+        return Named(list(dict.fromkeys([*first, *lacking])), [*mentioned, *without_rule])
+
+    def stated_cause(self, outcome: Outcome) -> Cause:
+        cause = super().stated_cause(outcome)
+        if cause == "unknown" and "While validating node" in outcome.message:
+            return "shape" if "shape_inference" in outcome.message else "invalid"
+        return cause
 
     def reason(self, outcome: Outcome) -> str:
         lines = [line.strip() for line in outcome.message.splitlines() if line.strip()]
         telling = [line.removeprefix("-- ") for line in lines if not _NOISE.match(line)]
         return (telling or lines or [""])[-1]
 
-    def suspects(self, graph: Graph, outcome: Outcome) -> list[Node]:
-        return [*super().suspects(graph, outcome), *_without_rule(graph, outcome)]
-
 
 def _without_rule(graph: Graph, outcome: Outcome) -> list[Node]:
     listed = {op for line in _NO_RULE.findall(outcome.message) for op in line.split(", ")}
     ops = {re.sub(r"-\d+$", "", op).rpartition(".")[2] for op in listed}
     return [node for node in graph.nodes if node.op in ops]
-
-
-@functools.cache
-def core() -> Any:
-    """The worker's one `openvino.Core`."""
-    import openvino
-
-    return openvino.Core()
-
-
-@functools.cache
-def _installed() -> tuple[str, list[str]]:
-    failure = "OpenVINO does not start; reinstall it with `pip install openvino`"
-    return worker.value(_describe, failure=failure, error=BackendError)
-
-
-def _describe() -> tuple[str, list[str]]:
-    import openvino
-
-    return openvino.__version__.partition("-")[0], core().available_devices

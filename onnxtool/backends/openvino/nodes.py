@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
+from onnxtool.backends.openvino import driver
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 
@@ -40,8 +41,7 @@ def handler_key(op: str, version: str) -> tuple[str, str, int | None]:
 
 
 def origin(node: Any) -> Origin:
-    tensors = tuple(tuple(sorted(port.get_names())) for port in node.outputs())
-    return Origin(node.get_friendly_name(), node.get_type_name(), node.get_type_info().version_id, tensors)
+    return origins([node])[0]
 
 
 def bodies(node: Any) -> list[Any]:
@@ -59,11 +59,7 @@ def walk(model: Any) -> Iterator[Any]:
 
 
 def origins(nodes: Sequence[Any]) -> list[Origin]:
-    readers: dict[int, int] = {}
-    for position, node in enumerate(nodes):
-        for port in node.input_values():
-            readers.setdefault(port.get_node().get_instance_id(), position)
-    return [replace(origin(node), reader=readers.get(node.get_instance_id())) for node in nodes]
+    return [Origin(**facts) for facts in driver.operations(list(nodes))]
 
 
 def locate(graph: Graph, listed: Sequence[Origin]) -> list[Node | None]:

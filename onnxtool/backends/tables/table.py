@@ -24,6 +24,7 @@ from onnxtool.backends.tables.traits import Trait, qualified, traits
 from onnxtool.core import files, progress
 from onnxtool.core.display import count
 from onnxtool.core.errors import BackendError, InputError, did_you_mean
+from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.graph import schemas
@@ -104,9 +105,9 @@ class OpTable(Backend):
             for done, model in enumerate(models):
                 progress.report(f"Measuring {backend.name}", done, len(models))
                 graph = load(model).graph
-                if backend.predict(graph) is not None:
+                if backend.predicts:
                     raise BackendError(f"{backend.name} only predicts here, so there is nothing to measure.")
-                outcome = backend.attempt(graph, timeout=timeout)
+                outcome = backend.attempt(graph, Limits(timeout))
                 verdicts.append(Verdict.of(graph, outcome.ok, "" if outcome.ok else backend.reason(outcome)))
         return from_verdicts(verdicts, backend.name, backend.version(), published)
 
@@ -160,6 +161,10 @@ class OpTable(Backend):
 
     def build(self, build: Build) -> Outcome:
         raise BackendError(f"{self.name} is a table, not a compiler. Use `check`, or give a `Command`.")
+
+    @property
+    def predicts(self) -> bool:
+        return True
 
     def predict(self, graph: Graph) -> list[Problem]:
         graph.protect(self._files)

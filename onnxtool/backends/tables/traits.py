@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, defs
 
-from onnxtool.backends.placement import constant_nodes
 from onnxtool.core.problems import Cause
 from onnxtool.graph import schemas
+from onnxtool.graph.analysis.constants import constant_nodes
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.types import dtype_name, shape_of, type_text

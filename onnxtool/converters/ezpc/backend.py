@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from onnxtool.converters.ezpc.converter import BITLENGTH, SCALE, EzpcConverter
 from onnxtool.converters.ezpc.pipeline import check_ring
 from onnxtool.converters.ezpc.running.interpret import Overflow
 from onnxtool.converters.job import ConversionError
-from onnxtool.core import worker
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
@@ -41,9 +41,18 @@ class EzpcBackend(Backend):
     def predict(self, graph: Graph) -> list[Problem]:
         return self._converter.predict(graph, scale=self.scale, bitlength=self.bitlength)
 
-    def attempt(self, graph: Graph, *, timeout: float | None, memory: int | None = None) -> Outcome:
-        problems = self.predict(graph)
-        return Outcome("error", message=str(ConversionError(problems))) if problems else Outcome("ok")
+    @property
+    def predicts(self) -> bool:
+        return True
+
+    @property
+    def runs_models(self) -> bool:
+        return True
+
+    def trial(self, build: Build) -> Outcome:
+        problems = self.predict(build.graph)
+        refused = Outcome("error", message=str(ConversionError(problems))) if problems else Outcome("ok")
+        return build.step(lambda _: refused)
 
     def build(self, build: Build) -> Outcome:
         build.notes.append(
@@ -51,10 +60,11 @@ class EzpcBackend(Backend):
         )
         return super().build(build)
 
-    def run(
-        self, graph: Graph, inputs: Feeds, *, timeout: float | None, memory: int | None = None
-    ) -> Outcome:
-        return worker.call(self._run, graph, inputs, timeout=timeout, memory=memory)
+    def play(self, build: Build, samples: Sequence[Feeds]) -> Outcome:
+        return build.call(lambda graph: [self._run(graph, inputs) for inputs in samples], build.graph)
+
+    def script(self, graph: Graph, *, runs: bool) -> None:
+        return None
 
     def _run(self, graph: Graph, inputs: Feeds) -> dict[str, Any]:
         try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import pkgutil
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
@@ -18,7 +17,7 @@ from onnxtool.converters.ezpc.running.interpret import Overflow
 from onnxtool.converters.ezpc.seedot import Array
 from onnxtool.converters.job import ConversionError, Job
 from onnxtool.converters.result import ConvertResult
-from onnxtool.core import progress
+from onnxtool.core import progress, wiring
 from onnxtool.core.errors import InputError
 from onnxtool.core.worker import TIMEOUT
 
@@ -120,7 +119,7 @@ class EzpcResult(ConvertResult):
         """The widget: the stages beside the picture, error and headroom by scale, and the costs."""
         if not self.ok:
             return super().explore()
-        return pkgutil.resolve_name("onnxtool.widgets.ezpc:EzpcView")(self, inputs=inputs)
+        return wiring.view_of(self, inputs=inputs)
 
     def to_dict(self) -> dict[str, Any]:
         if not self.ok:

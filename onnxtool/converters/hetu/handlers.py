@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from onnxtool.converters.builder import Builder, Tensor
+from onnxtool.converters.builder import Builder
 from onnxtool.converters.job import Unsupported
 from onnxtool.core.registry import Registry
+from onnxtool.rewrite.tensor import Tensor
 
 # The attributes worth showing. A node has many more, which belong to Hetu's runtime.
 SETTINGS = (
@@ -45,7 +46,7 @@ def _pair(value: Any) -> list[int]:
     return [int(size) for size in np.broadcast_to(value, 2)]
 
 
-def _ran(shape: tuple[int, ...] | None) -> tuple[int, ...]:
+def _ran(shape: Any) -> tuple[int, ...]:
     assert shape is not None  # an executor that has not run is refused before any handler
     return shape
 

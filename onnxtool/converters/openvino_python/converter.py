@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxtool.backends.openvino import nodes as openvino_nodes
-from onnxtool.backends.openvino.backend import core
+from onnxtool.backends.openvino import reading
+from onnxtool.backends.openvino.driver import core
 from onnxtool.backends.openvino.nodes import Origin
 from onnxtool.converters import openvino_read
 from onnxtool.converters.base import Converter
@@ -73,7 +74,7 @@ class OpenVinoPython(Converter):
         def refusal(item: Origin) -> str | None:
             return None if self.handlers.find(*item.key) else _extension(item.op, item.version)
 
-        return super().survey(job) or openvino_read.survey(job.model.graph, refusal)
+        return super().survey(job) or reading.survey(job.model.graph, refusal)
 
     def write(self, job: Job) -> None:
         graph = job.model.graph
@@ -82,7 +83,7 @@ class OpenVinoPython(Converter):
         nodes = openvino_nodes.locate(graph, report.origins)
         if report.failures:
             raise ConversionError(
-                openvino_read.problem(report.origins[place], nodes[place], *said)
+                reading.problem(report.origins[place], nodes[place], *said)
                 for place, said in report.failures.items()
             ) from report.error
         made: dict[Node, list[tuple[str, str]]] = {}

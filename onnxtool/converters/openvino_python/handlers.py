@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from onnxtool.converters.job import Unsupported
 from onnxtool.converters.openvino_python import calls
 from onnxtool.converters.openvino_python.spelling import Code, call, literal, shortened, snake
 from onnxtool.core.registry import Registry
-
-if TYPE_CHECKING:
-    from onnxtool.converters.openvino_python.script import Function
 
 INLINE_ELEMENTS = 16
 
@@ -28,6 +25,17 @@ _DESCRIPTION_FIELDS = (
 )
 
 handlers = Registry("openvino-python")
+
+
+class Function(Protocol):
+    """The function of the script that is being written, as a handler sees it."""
+
+    script: Any
+
+    def inputs(self, node: Any) -> list[Code]: ...
+    def store(self, array: np.ndarray[Any, Any]) -> Code: ...
+    def state(self, node: Any) -> Code: ...
+    def body(self, model: Any, word: str) -> Code: ...
 
 
 def typed_call(node: Any, function: Function) -> Code:

@@ -16,10 +16,10 @@ import numpy as np
 import openvino as ov
 
 from onnxtool.backends.openvino.nodes import origin
-from onnxtool.converters.names import Names
 from onnxtool.converters.openvino_python import calls, handlers, outline, prelude, rt_info
 from onnxtool.converters.openvino_python.spelling import Code, call, literal, stem
 from onnxtool.core.registry import Registry
+from onnxtool.rewrite.names import Names
 
 _HELPERS = {name: item for name, item in vars(prelude).items() if inspect.isfunction(item)}
 _ENDS = ("Parameter", "Result")

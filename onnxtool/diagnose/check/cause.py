@@ -1,15 +1,13 @@
 """Why a node is refused: found by varying one thing at a time, and else from the backend's words."""
 
-import re
 from collections.abc import Iterable, Iterator
 
-from onnxtool.backends.base import Backend
 from onnxtool.core import worker
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.check.model_faults import expands_functions
+from onnxtool.diagnose.check.toys import expands_functions, passes_through
 from onnxtool.diagnose.check.variations import KINDS, Variation, standard_fault, variations
-from onnxtool.experiment.failure import short_reason
+from onnxtool.experiment.failure import abnormal, short_reason
 from onnxtool.experiment.trials import SMALL_TIMEOUT, Trials
 from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
@@ -36,31 +34,16 @@ def explain(trials: Trials, probe: Graph, outcome: Outcome) -> Reason:
         return abnormal(outcome, node.op)
     if node.function and not expands_functions(trials):
         return "function", f"The call of the local function {node.op} is not expanded."
-    stated = stated_cause(trials.backend, outcome)
+    stated = trials.backend.stated_cause(outcome)
     for variation in varied(probe, KINDS):
-        if trials.attempt(probe.derive(variation.model), small=True).ok:
+        if trials.compile(probe.derive(variation.model), small=True).ok:
             return variation.cause, variation.message
     if stated == "op":
         where = "" if schemas.versions(node.op, node.domain) else f" from the domain {node.domain}"
         return "op", f"{node.op}{where} is not implemented."
     for value in (*probe.inputs, *probe.outputs) if stated == "unknown" else ():
-        if value.declared and not is_tensor(value.declared) and not trials.passes_through(value.declared):
+        if value.declared and not is_tensor(value.declared) and not passes_through(trials, value.declared):
             kind = type_text(value.declared, shape=False)
             return "dtype", f"{node.op} works on a {kind}, a type that the backend does not take."
-    return stated, f"{node.op} is refused: {short_reason(trials.backend, outcome)}."
-
-
-def abnormal(outcome: Outcome, subject: str) -> Reason:
-    if outcome.status == "crash" and "SIGKILL" in outcome.message:  # no program does that to itself
-        return "crash", f"The backend was killed on {subject}: from outside, or for lack of memory."
-    if outcome.status == "crash":
-        return "crash", f"The backend crashes on {subject} ({outcome.message})."
-    if outcome.status == "timeout":
-        return "timeout", f"The backend does not finish on {subject} ({outcome.message})."
-    return "memory", f"The backend runs out of memory on {subject} ({outcome.message})."
-
-
-def stated_cause(backend: Backend, outcome: Outcome) -> Cause:
-    """The cause that the backend's reason points to."""
-    reason = backend.reason(outcome)
-    return next((cause for pattern, cause in backend.causes if re.search(pattern, reason)), "unknown")
+    plain = trials.backend.in_plain_words(outcome, node.op)
+    return stated, plain or f"{node.op} is refused: {short_reason(trials.backend, outcome)}."

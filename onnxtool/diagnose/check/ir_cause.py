@@ -7,26 +7,26 @@ from collections.abc import Callable, Mapping
 
 from onnx import TensorProto, TypeProto, helper
 
+from onnxtool.backends.base import Backend
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.check.cause import Reason, abnormal, stated_cause
-from onnxtool.diagnose.check.ir_trials import IrTrials
-from onnxtool.experiment.failure import short_reason
+from onnxtool.diagnose.check.cause import Reason
+from onnxtool.experiment.failure import abnormal, short_reason
+from onnxtool.graph.openvino.ir_edit import reader_lacks
 from onnxtool.graph.openvino.ir_xml import Layer, Port
 from onnxtool.graph.types import dtype_name, dtype_of, shape_of, type_text
 
-_UNKNOWN_OP = re.compile(r"(?P<opset>from unsupported opset)|doesn't contain the operation")
 _MAX_OPSET = 100
 
 Types = Mapping[Port, TypeProto]
 
 
 def is_unknown(layer: Layer, outcome: Outcome) -> bool:
-    """Whether OpenVINO lacks this layer's own op, and not one in its body."""
-    return bool(_UNKNOWN_OP.search(outcome.message)) and layer.type in ["", *outcome.message.split()]
+    """Whether the reader lacks this layer's own op, and not one in its body."""
+    return bool(reader_lacks(outcome.message)) and layer.type in ["", *outcome.message.split()]
 
 
 def explain(
-    trials: IrTrials, layer: Layer, outcome: Outcome, types: Types, retry: Callable[[Types], Outcome]
+    backend: Backend, layer: Layer, outcome: Outcome, types: Types, retry: Callable[[Types], Outcome]
 ) -> Reason:
     """`retry` tries the layer alone, with other types for its inputs."""
     op = layer.type or "A layer without a type"
@@ -35,14 +35,12 @@ def explain(
     if None in layer.sources:
         return "invalid", f"No edge leads to input {layer.sources.index(None)} of {op}."
     if is_unknown(layer, outcome):
-        if op not in trials.homes:
-            trials.homes[op] = _home(layer, lambda: retry(types))
-        if home := trials.homes[op]:
+        if home := _home(layer, lambda: retry(types)):
             return "opset", f"This OpenVINO has no {op} in {layer.version}, but has one in {home}."
         return "op", f"{op} ({layer.version}) is not implemented. It needs an extension or a newer OpenVINO."
-    reason = short_reason(trials.backend, outcome)
-    if "dynamic rank" in reason:
-        return "shape", f"The rank of what {op} gives is unknown until it runs, and the device needs it."
+    reason = short_reason(backend, outcome)
+    if plain := backend.in_plain_words(outcome, op):
+        return backend.stated_cause(outcome), plain
     fed = {port: types[port] for port in layer.sources if port and port.layer.type != "Const"}
     if not retry(types).ok:
         for dtype in (TensorProto.FLOAT, TensorProto.INT32):
@@ -56,12 +54,10 @@ def explain(
             fixed = {port: _fixed(type_, size) for port, type_ in fed.items()}
             if fixed != fed and retry({**types, **fixed}).ok:
                 return "shape", f"{op} needs fixed sizes, and gets {', '.join(map(type_text, fed.values()))}."
+    cause = backend.stated_cause(outcome)
     for name, value in layer.data.items():
-        if re.search(rf'(?<![\w-])"?{re.escape(value)}"? is not a member', reason):
-            return "attribute", f"{op} has no {name} {value!r}."
-    cause = stated_cause(trials.backend, outcome)
-    if cause == "unknown" and "While validating node" in outcome.message:
-        cause = "shape" if "shape_inference" in outcome.message else "invalid"
+        if cause == "attribute" and re.search(rf"(?<![\w-]){re.escape(value)}(?![\w-])", reason):
+            return cause, f"{op} has no {name} {value!r}."
     return cause, f"{op} is refused: {reason}."
 
 
@@ -77,9 +73,9 @@ def _home(layer: Layer, retry: Callable[[], Outcome]) -> str | None:
     try:
         for number in range(1, _MAX_OPSET):
             layer.element.set("version", f"opset{number}")
-            if not (refusal := _UNKNOWN_OP.search(retry().message)):
+            if not (lacking := reader_lacks(retry().message)):
                 return f"opset{number}"
-            if refusal["opset"]:
+            if lacking == "opset":
                 break
         return None
     finally:

@@ -8,23 +8,25 @@ is put back, and is guilty only if the rest fails again.
 from __future__ import annotations
 
 import bisect
+import hashlib
 import math
-from collections.abc import Collection, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from dataclasses import asdict
+from functools import partial
 
-from onnxtool.backends.base import Backend
-from onnxtool.core import progress
+from onnxtool.core import progress, worker
 from onnxtool.core.display import count
-from onnxtool.core.problems import Problem
+from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.check.cause import abnormal, stated_cause
 from onnxtool.diagnose.check.ir_cause import Types, explain, is_unknown
-from onnxtool.diagnose.check.ir_trials import IrTrials
-from onnxtool.experiment.failure import fingerprint, own_words, short_reason
+from onnxtool.experiment.failing_piece import smallest_refused
+from onnxtool.experiment.failure import own_words
+from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.shrink import shrink
-from onnxtool.graph.graph import Graph
+from onnxtool.experiment.trials import Trials
 from onnxtool.graph.index import Node, Scope
 from onnxtool.graph.openvino import ir_edit
+from onnxtool.graph.openvino.graph import OpenVinoGraph
 from onnxtool.graph.openvino.ir_graph import port_types
 from onnxtool.graph.openvino.ir_xml import ENDS, Layer, Net, Port, constant_layers
 from onnxtool.graph.types import shape_of, static_shape
@@ -33,43 +35,18 @@ _SMALL = 64  # elements; a constant up to this size may be one that its reader m
 _MAX_TOGETHER = 100
 
 
-def culprits(
-    graph: Graph, backend: Backend, outcome: Outcome, timeout: float | None, *, memory: int | None = None
-) -> list[Problem]:
-    """The problems of a model whose compile ended in `outcome`."""
-    return search(graph, backend, outcome, timeout, memory=memory)[0]
-
-
-def search(
-    graph: Graph, backend: Backend, outcome: Outcome, timeout: float | None, *, memory: int | None = None
-) -> tuple[list[Problem], list[list[int]]]:
-    """The problems, and the ids of each group of nodes that fail only in combination."""
-    found: list[_Finding] = []
+def search(trials: Trials, graph: OpenVinoGraph, outcome: Outcome, found: list[Fault]) -> None:
+    """Add to `found` the faults of a model whose compile ended in `outcome`."""
     if outcome.status in ("error", "crash"):  # each step towards a hang would cost the whole time limit
-        trials = IrTrials(backend, ir_edit.weights_path(graph), graph.proto.ir_version, timeout, memory)
-        found = _Search(graph, ir_edit.nets(graph), graph.main, trials).run()
-    if not found:
-        cause, message = (
-            (stated_cause(backend, outcome), f"The model is refused: {short_reason(backend, outcome)}.")
-            if outcome.status == "error"
-            else abnormal(outcome, "the model")
-        )
-        return [Problem(stage="compile", cause=cause, message=message, detail=own_words(outcome))], []
-    problems = {(p.node, p.message if p.node is None else ""): p for f in found for p in f.problems}
-    together = [[p.node for p in f.problems if p.node is not None] for f in found if f.problems[1:]]
-    return sorted(problems.values(), key=lambda p: -1 if p.node is None else p.node), together
-
-
-@dataclass
-class _Finding:
-    problems: list[Problem]  # several if they fail only together
-    outcome: Outcome
+        for fault in _Search(graph, ir_edit.nets(graph), graph.main, trials).run():
+            if fault.nodes or all(fault.message != other.message for other in found):
+                found.append(fault)
 
 
 class _Search:
     """The search in one scope. A body is searched as a model of its own once its owner is guilty."""
 
-    def __init__(self, graph: Graph, nets: dict[Scope, Net], scope: Scope, trials: IrTrials) -> None:
+    def __init__(self, graph: OpenVinoGraph, nets: dict[Scope, Net], scope: Scope, trials: Trials) -> None:
         self.graph, self.nets, self.scope, self.trials = graph, nets, scope, trials
         self.net = nets[scope]
         self.nodes = dict(zip(self.net.operations, scope.nodes, strict=True))
@@ -85,20 +62,40 @@ class _Search:
         sources = filter(None, layer.sources)
         return layer.type == "ShapeOf" and all(static_shape(self.types[port]) is not None for port in sources)
 
-    def run(self) -> list[_Finding]:
-        found = self._stage(self._unknown_ops())
+    def run(self) -> Iterator[Fault]:
+        yield from self._stage(self._unknown_ops())
         self._learn_types()
         self.reading = False
-        return [*found, *self._unranked_inputs(), *self._stage([])]
+        yield from self._unranked_inputs()
+        yield from self._stage([])
+
+    def _fault(self, cause: Cause, message: str, nodes: list[Node], outcome: Outcome) -> Fault:
+        failure = self.trials.fingerprint(outcome, self.graph)
+        clear = [node for layer, node in self.nodes.items() if layer not in self.cut]
+        piece = partial(smallest_refused, self.trials, failure, self.graph.cut, nodes, clear)
+        detail = own_words(outcome)
+        return Fault(
+            "compile", cause, message, nodes, detail, outcome=outcome, fingerprint=failure, find_piece=piece
+        )
 
     def _attempt(self, layers: Iterable[Layer], types: Types | None = None) -> Outcome:
+        """While `reading`, the outcome's value has the types that the reader found."""
         members = dict.fromkeys(layers)
         # An Assign cannot be read without the ReadValue of its variable.
         absent = {variable for variable, layer in self.states.items() if layer not in members}
-        kept = (x for x in members if x.type != "Assign" or x.data.get("variable_id") not in absent)
-        return self.trials.attempt(
-            self.net, kept, types or self.types, read_only=self.reading, loose_inputs=types is not None
+        if not (
+            kept := [x for x in members if x.type != "Assign" or x.data.get("variable_id") not in absent]
+        ):
+            return Outcome("ok", {})
+        version, weights = self.graph.proto.ir_version, ir_edit.weights_path(self.graph)
+        xml = ir_edit.piece(
+            self.net, kept, types or self.types, version=version, loose_inputs=types is not None
         )
+        key = self.graph.key, hashlib.sha256(xml).digest(), self.reading
+        if self.reading:
+            limits = asdict(self.trials.limits)
+            return self.trials.once(key, lambda: worker.call(ir_edit.read_types, xml, weights, **limits))
+        return self.trials.once(key, lambda: self.trials.compile(self.graph.with_xml(xml)))
 
     def _rest(self, cut: Collection[Layer]) -> list[Layer]:
         """The layers without `cut`, and without those that would fail for no reason but the cutting."""
@@ -130,17 +127,18 @@ class _Search:
                 self.cut[layer] = outcome
         return list(self.cut)
 
-    def _stage(self, certain: list[Layer]) -> list[_Finding]:
+    def _stage(self, certain: list[Layer]) -> Iterator[Fault]:
         groups = self._suspects()
-        found = [self._judge(layer) for layer in certain]
+        for layer in certain:
+            yield from self._judge(layer)
         for group in groups:
             progress.report("Confirming suspects")
-            if not self._attempt(self._rest(self.cut.keys() - group)).ok:
-                found += map(self._judge, group)
-                continue
-            for layer in group:  # it failed only as the end of a piece
-                del self.cut[layer]
-        return [finding for several in found for finding in several]
+            guilty = not self._attempt(self._rest(self.cut.keys() - group)).ok
+            for layer in group:
+                if guilty:
+                    yield from self._judge(layer)
+                else:  # it failed only as the end of a piece
+                    del self.cut[layer]
 
     def _suspects(self) -> list[list[Layer]]:
         """Cut layers out until the rest passes. Those in one group are alike, and each fails alone."""
@@ -173,8 +171,9 @@ class _Search:
         return layer.type, layer.version, tuple(layer.data.items()), tuple(inputs)
 
     def _same(self, one: Outcome, other: Outcome) -> bool:
-        marks = (fingerprint(self.trials.backend, outcome, self.graph) for outcome in (one, other))
-        return not one.ok and not other.ok and len(set(marks)) == 1
+        return not other.ok and self.trials.fails_like(
+            one, self.graph, self.trials.fingerprint(other, self.graph)
+        )
 
     def _alone(self, *layers: Layer) -> list[Layer]:
         """The layers, with those that compute their constants."""
@@ -197,43 +196,29 @@ class _Search:
             if outcome.ok:
                 self.types.update(zip(layer.ports, outcome.value.get(f"layer#{layer.id}", ()), strict=False))
 
-    def _unranked_inputs(self) -> list[_Finding]:
-        found = []
-        for layer in self.layers:
-            inputs = [p for p in layer.sources if p and p.layer.type == "Parameter"]
-            for port in inputs if layer not in self.cut else ():
+    def _unranked_inputs(self) -> Iterator[Fault]:
+        for layer in [layer for layer in self.layers if layer not in self.cut]:
+            for port in (p for p in layer.sources if p and p.layer.type == "Parameter"):
                 if (
                     shape_of(self.types[port]) is None
                     and not (outcome := self._attempt(self._alone(layer))).ok
                 ):
                     message = f"The input {port.layer.name} has no known rank. Give it a shape."
-                    problem = Problem(
-                        stage="compile", cause="shape", message=message, detail=own_words(outcome)
-                    )
-                    found.append(_Finding([problem], outcome))
-        return found
+                    yield self._fault("shape", message, [], outcome)
 
-    def _judge(self, layer: Layer) -> list[_Finding]:
+    def _judge(self, layer: Layer) -> list[Fault]:
         node, outcome = self.nodes[layer], self.cut[layer]
-        inside = [
-            finding
-            for body in node.bodies
-            for finding in _Search(self.graph, self.nets, body, self.trials).run()
-            if finding.problems[0].node is not None
-        ]
+        searches = (_Search(self.graph, self.nets, body, self.trials) for body in node.bodies)
+        inside = [fault for search in searches for fault in search.run() if fault.nodes]
         unknown = is_unknown(layer, outcome)
-        if not unknown and any(self._same(finding.outcome, outcome) for finding in inside):
+        if not unknown and any(self.trials.fails_like(outcome, self.graph, f.fingerprint) for f in inside):
             return inside
         alone = self._alone(layer)
         if not self.reading and self._attempt(alone).ok and (group := self._accomplices(layer))[1:]:
-            ops = ", ".join(member.op for member in group)
-            message = f"These nodes compile apart, but not together ({ops})."
-            rows = [member.problem("compile", "combination", message, own_words(outcome)) for member in group]
-            return [_Finding(rows, outcome)]
-        cause, message = explain(
-            self.trials, layer, outcome, self.types, lambda types: self._attempt(alone, types)
-        )
-        own = _Finding([node.problem("compile", cause, message, own_words(outcome))], outcome)
+            message = f"These nodes compile apart, but not together ({', '.join(n.op for n in group)})."
+            return [self._fault("combination", message, group, outcome)]
+        reason = explain(self.trials.backend, layer, outcome, self.types, partial(self._attempt, alone))
+        own = self._fault(*reason, [node], outcome)
         return [own, *inside] if unknown else [own]
 
     def _accomplices(self, layer: Layer) -> list[Node]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from onnx import TensorProto, TypeProto
 
-from onnxtool.graph.analysis.constants import RANDOM_OPS, computed_constants
+from onnxtool.graph.analysis.constants import computed_constants, known_before_running
 from onnxtool.graph.analysis.guess import bound_to, guess_types, type_variable
 from onnxtool.graph.cut import Piece, cut
 from onnxtool.graph.graph import Graph
@@ -29,12 +29,7 @@ class Pieces:
         self.constants = computed_constants(graph, graph.types)
         self.nodes = list(_running_order(graph.main))
         # What a backend may work out before the model runs, though we have not.
-        self.foldable: set[Value] = {value for value in graph.index.values if value.constant is not None}
-        for node in self.nodes:
-            if node.op in ("Shape", "Size") or (
-                node.op not in RANDOM_OPS and self.foldable.issuperset(node.reads)
-            ):
-                self.foldable.update(node.writes)
+        self.foldable = known_before_running(graph, sized=lambda value: True)
 
     def cut(self, nodes: Iterable[Node]) -> Piece:
         return cut(self.graph, nodes, types=self.types, constants=self.constants, unsure=self.guessed)

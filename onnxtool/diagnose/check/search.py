@@ -6,21 +6,26 @@ Then the rest of the model, less the guilty, must compile; whatever still fails 
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from onnxtool.core import progress
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.check.cause import Reason, abnormal, broken_rule, explain, stated_cause
+from onnxtool.diagnose.check.cause import Reason, broken_rule, explain
+from onnxtool.diagnose.check.model_faults import model_fault
 from onnxtool.diagnose.check.pieces import Pieces
-from onnxtool.experiment.failure import own_words, short_reason
+from onnxtool.diagnose.check.toys import passes_through, toy_model
+from onnxtool.experiment.failing_piece import smallest_refused
+from onnxtool.experiment.failure import abnormal, own_words, short_reason
+from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.shrink import minimal, nearest, shrink
-from onnxtool.experiment.trials import Trials, toy_model
-from onnxtool.graph import walk
+from onnxtool.experiment.trials import Trials
 from onnxtool.graph.cut import Piece, ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.onnx_graph import OnnxGraph
 from onnxtool.graph.types import dtype_of, shape_of
 
 _NEIGHBOURS = 24  # enough for the patterns that optimisers fuse
@@ -31,40 +36,32 @@ _MAX_SLOW_GROUP = 25  # more nodes than this do not hang together: the model is 
 _OWN_CAUSES = ("op", "function", "dtype")  # no knowledge of shapes or constants can take these away
 
 
-@dataclass(frozen=True)
-class Verdict:
-    cause: Cause
-    message: str
-    detail: str
-    by_standard: bool = False  # the node breaks ONNX's own rules
-
-
 @dataclass
 class Findings:
-    guilty: dict[Node, Verdict] = field(default_factory=dict)
-    together: list[list[Node]] = field(default_factory=list)
+    """It fills as the search goes, so that an interrupted one has something to show."""
+
+    faults: list[Fault] = field(default_factory=list)
+    invalid: set[Node] = field(default_factory=set)  # guilty nodes that break ONNX's own rules
     unjudged: set[Node] = field(default_factory=set)  # they fail when cut loose, which may be the cut's doing
-    whole: list[Verdict] = field(default_factory=list)
 
 
-def search(trials: Trials, graph: Graph, failure: str) -> Findings:
+def search(trials: Trials, graph: Graph, failure: str, found: Findings) -> None:
     """`graph` must be well-formed and sorted. `failure` is the fingerprint of the whole model's refusal."""
     progress.report("Inferring shapes")
-    return _Search(trials, graph, failure).run()
+    _Search(trials, graph, failure, found).run()
 
 
 class _Search:
-    def __init__(self, trials: Trials, graph: Graph, failure: str) -> None:
-        self.trials, self.graph, self.failure = trials, graph, failure
+    def __init__(self, trials: Trials, graph: Graph, failure: str, found: Findings) -> None:
+        self.trials, self.graph, self.failure, self.found = trials, graph, failure, found
         self.pieces = Pieces(graph)
-        self.found = Findings()
         self.standing = set(self.pieces.nodes)  # not yet cut out
         self.suspects: dict[Node, Node] = {}  # each with the node that was probed for it
         self.reasons: dict[Node, Reason] = {}
         self.invalid: set[Node] = set()
         self.tied: dict[Node, set[Node]] = {}  # each with all the nodes that it is never tried without
 
-    def run(self) -> Findings:
+    def run(self) -> None:
         self._tie_sequences()
         self._probe()
         groups = self._grouped(self.suspects, exact=True)
@@ -73,17 +70,37 @@ class _Search:
             self._settle(group)
         self._clear_the_rest()
         self._try_declared_inputs()
-        return self.found
+
+    def _cut(self, nodes: Iterable[Node]) -> Piece:
+        return self.pieces.cut(other for node in nodes for other in self.tied.get(node, [node]))
+
+    def _report(
+        self,
+        guilty: list[Node],
+        reason: Reason,
+        outcome: Outcome,
+        *,
+        lead: str = "",
+        beside: Sequence[Node] = (),
+    ) -> None:
+        """`outcome` is the failure of the `guilty` nodes, together with those `beside` them."""
+        failure, detail = self._print(outcome), lead + own_words(outcome)
+        piece = partial(
+            smallest_refused, self.trials, failure, lambda nodes: self._cut(nodes).graph, guilty, beside
+        )
+        self.found.faults.append(
+            Fault("compile", *reason, guilty, detail, outcome=outcome, fingerprint=failure, find_piece=piece)
+        )
 
     def _attempt(self, nodes: Iterable[Node], *, small: bool = False) -> tuple[Piece, Outcome]:
-        piece = self.pieces.cut(other for node in nodes for other in self.tied.get(node, [node]))
-        return piece, self.trials.attempt(piece.graph, small=small)
+        piece = self._cut(nodes)
+        return piece, self.trials.compile(piece.graph, small=small)
 
     def _print(self, outcome: Outcome) -> str:
         return self.trials.fingerprint(outcome, self.graph)
 
     def _named(self, piece: Piece, outcome: Outcome) -> list[Node]:
-        named = self.trials.backend.suspects(piece.graph, outcome)
+        named = self.trials.named(piece.graph, outcome)
         return [piece.origins[node.output] for node in named if node.output in piece.origins]
 
     def _grouped(self, nodes: Iterable[Node], *, exact: bool) -> list[list[Node]]:
@@ -95,8 +112,9 @@ class _Search:
     def _tie_sequences(self) -> None:
         """A backend may take a sequence only from its making to its last use, so those go as one."""
         seen: set[Node] = set()
+        can_cut = partial(passes_through, self.trials)
         for node in self.pieces.nodes:
-            if node in seen or len(unit := self.pieces.sharing(node, self.trials.passes_through)) == 1:
+            if node in seen or len(unit := self.pieces.sharing(node, can_cut)) == 1:
                 continue
             seen |= unit
             piece, outcome = self._attempt(unit)
@@ -105,7 +123,7 @@ class _Search:
             elif named := unit.intersection(self._named(piece, outcome)):
                 self.standing -= unit - named
                 self.found.unjudged |= unit - named
-            elif stated_cause(self.trials.backend, outcome) == "op":
+            elif self.trials.backend.stated_cause(outcome) == "op":
                 self.standing -= unit
                 self._blame_together([other for other in self.pieces.nodes if other in unit], outcome)
 
@@ -147,7 +165,7 @@ class _Search:
             broken = broken_rule(piece.graph) if outcome.status == "error" else None
             # Guessed ranks can break the rules by themselves, and must not hide a fault of another kind.
             doubtful = broken and broken[0] == "shape" and not self.pieces.guessed.isdisjoint(probed.reads)
-            if broken and doubtful and stated_cause(self.trials.backend, outcome) == "shape":
+            if broken and doubtful and self.trials.backend.stated_cause(outcome) == "shape":
                 self.reasons[probed] = broken  # an older, laxer opset would pass, and seem to be the remedy
             elif not broken or doubtful:
                 self.reasons[probed] = explain(self.trials, piece.graph, outcome)
@@ -201,15 +219,16 @@ class _Search:
 
     def _convict(self, group: list[Node], piece: Piece, outcome: Outcome) -> None:
         node = group[0]
-        cause, message = self._reason(node)
+        reason = self._reason(node)
         self.standing.difference_update(*(self.tied.get(member, [member]) for member in group))
-        if self._may_be_the_cut(node, cause, piece, outcome):
+        if self._may_be_the_cut(node, reason[0], piece, outcome):
             self.found.unjudged.update(group)
             return
-        detail, invalid = own_words(outcome), self.suspects.get(node, node) in self.invalid
+        if self.suspects.get(node, node) in self.invalid:
+            self.found.invalid.update(group)
         for member in group:
             lead = "" if member is node else f"For {node.label}, which is just like this node:\n"
-            self.found.guilty[member] = Verdict(cause, message, lead + detail, invalid)
+            self._report([member], reason, outcome, lead=lead)
 
     def _may_be_the_cut(self, node: Node, cause: Cause, piece: Piece, outcome: Outcome) -> bool:
         """Whether cutting out an earlier culprit, and not the node itself, can explain its failure."""
@@ -218,7 +237,7 @@ class _Search:
         loose = {value for value in piece.inputs.values() if value.producer or value.declared is None}
         borders = loose.union(value for value in piece.outputs.values() if value not in self.graph.outputs)
         own = borders.intersection([*node.reads, *node.writes])
-        if not all(self.trials.passes_through(self.pieces.types.get(value)) for value in own):
+        if not all(passes_through(self.trials, self.pieces.types.get(value)) for value in own):
             return self._print(outcome) != self.failure
         if cause == "dtype":
             guessed = self.pieces.guessed_dtypes
@@ -246,14 +265,12 @@ class _Search:
             def fails(part: list[Node], failure: str = failure) -> bool:
                 progress.report(f"Narrowing down: trying {len(part):,} of {len(self.standing):,} nodes")
                 tried = self._attempt(part, small=len(part) <= _NEIGHBOURS)[1]
-                return not tried.ok and self._print(tried) == failure
+                return self.trials.fails_like(tried, self.graph, failure)
 
             limit = _MAX_SLOW_GROUP if outcome.status in ("timeout", "memory") else None
             culprits = shrink(nodes, fails, self._named(piece, outcome), limit=limit)
             if not culprits:
-                self.found.whole.append(
-                    Verdict(*abnormal(outcome, "the model as a whole"), own_words(outcome))
-                )
+                self._report([], abnormal(outcome, "the model as a whole"), outcome)
                 return
             self._blame(culprits)
             # A repeated layer repeats its fault, and looking there is cheaper than another bisection.
@@ -291,9 +308,7 @@ class _Search:
             message = f"{listed} are refused only together: {reason}."
         else:
             cause, message = abnormal(outcome, f"{listed} together, though not on each alone")
-        self.found.together.append(culprits)
-        for node in culprits:
-            self.found.guilty.setdefault(node, Verdict(cause, message, own_words(outcome)))
+        self._report(culprits, (cause, message), outcome)
 
     def _blame_untyped(self, culprits: list[Node], outcome: Outcome) -> bool:
         """Convict a node that fails with its readers only because nothing states the shape of its output."""
@@ -301,13 +316,13 @@ class _Search:
             if any(shape_of(value.declared) is not None for value in node.writes):
                 continue
             piece = self.pieces.cut(culprits)
-            proto = walk.copy(piece.graph.proto)
+            typed = piece.graph.edit()
             for value in node.writes:
-                proto.graph.value_info.add(name=value.name, type=self.pieces.types.get(value))
-            if self.trials.attempt(piece.graph.derive(proto), small=True).ok:
+                typed.proto.graph.value_info.add(name=value.name, type=self.pieces.types.get(value))
+            if self.trials.compile(typed, small=True).ok:
                 message = f"The backend cannot infer the shape of {node.op}'s output, and the model omits it."
                 self.standing.remove(node)
-                self.found.guilty[node] = Verdict("shape", message, own_words(outcome))
+                self._report([node], ("shape", message), outcome, beside=culprits)
                 return True
         return False
 
@@ -315,10 +330,11 @@ class _Search:
         """Pieces get a guessed rank for an input that states none, and that may be what the backend wants."""
         vague = [v for v in self.graph.inputs if dtype_of(v.declared) and shape_of(v.declared) is None]
         if vague:
-            outcome = self.trials.toy(toy_model(type_=vague[0].declared))
-            if not outcome.ok and stated_cause(self.trials.backend, outcome) != "dtype":
+            toy = OnnxGraph.of(toy_model(type_=vague[0].declared))
+            outcome = self.trials.compile(toy, small=True)
+            if not outcome.ok and self.trials.backend.stated_cause(outcome) != "dtype":
                 message = f"The input {vague[0].name} has no shape; the backend needs at least its rank."
-                self.found.whole.append(Verdict("shape", message, own_words(outcome)))
+                self.found.faults.append(model_fault(self.trials, "shape", message, toy))
 
 
 @dataclass(frozen=True)

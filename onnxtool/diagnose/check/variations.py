@@ -16,12 +16,16 @@ from onnx import ModelProto, TensorProto, TypeProto, helper, numpy_helper
 from onnxtool.core.errors import ModelError
 from onnxtool.core.problems import Cause
 from onnxtool.graph import schemas, walk
+from onnxtool.graph.analysis.shapes import declared_types
 from onnxtool.graph.analysis.validation import node_fault
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, Node, standard
 from onnxtool.graph.io.weights import location, zeros
 from onnxtool.graph.text import attribute_texts
 from onnxtool.graph.types import Dim, bits, dtype_name, dtype_of, is_tensor, shape_of, static_shape, type_text
+from onnxtool.rewrite import edit
+from onnxtool.rewrite.moves import converted
+from onnxtool.rewrite.tensor import Declined
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 _STAND_INS = [TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8]
@@ -106,7 +110,7 @@ def _types(model: ModelProto) -> Iterator[tuple[str, TypeProto]]:
 
 def _with_dtypes(probe: Graph, swaps: dict[int, int]) -> ModelProto:
     """Types swapped wherever the op allows it: a condition stays bool, and indices stay integers."""
-    node, model = probe.nodes[0], walk.copy(probe.proto)
+    node, model = probe.nodes[0], probe.edit().proto
     allowed = {value.name: schemas.allowed_dtypes(node, i) for i, value in enumerate(node.inputs) if value}
 
     def swapped(name: str, dtype: int) -> int:
@@ -157,7 +161,7 @@ def _dtypes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
         yield (
             Variation("dtype", f"No {node.op} kernel for {old}; {new} has one.", m) for old, new, m in choices
         )
-    model = walk.copy(probe.proto)
+    model = probe.edit().proto
     wrapped = [info for info in model.graph.input if _element(info.type) != info.type]
     if wrapped:
         kind = type_text(wrapped[0].type, shape=False)
@@ -166,21 +170,22 @@ def _dtypes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
         yield iter([Variation("dtype", f"No {node.op} kernel for {kind}; a tensor has one.", model)])
 
 
-def _at_other_opsets(model: ModelProto, node: Node) -> Iterator[tuple[int, ModelProto]]:
+def _at_other_opsets(graph: Graph, node: Node) -> Iterator[tuple[int, ModelProto]]:
     """The model at the opset of each other version of its op, the nearest first."""
     firsts = [schema.since_version for schema in schemas.versions(node.op, node.domain)]
     now = max((first for first in firsts if first <= (node.opset or 0)), default=0)
     older = [after - 1 for after in reversed(firsts[1:]) if 7 < after <= now]
     newer = [first for first in firsts if first > now]
     for opset in filter(None, itertools.chain(*itertools.zip_longest(older, newer))):
-        moved = walk.copy(model)
+        moved = graph.edit().proto
         for entry in moved.opset_import:
             if standard(entry.domain) == node.domain:
                 entry.version = opset
         if node_fault(Index(moved).nodes[0]):  # its signature changed, so a new label is not enough
+            facts = edit.Facts.of(declared_types(graph.index), {})
             try:
-                moved = onnx.version_converter.convert_version(model, opset)
-            except Exception:
+                moved = edit.shift(graph, facts, opset, lambda _: [converted]).graph.proto
+            except Declined:
                 continue
         yield opset, moved
 
@@ -188,7 +193,7 @@ def _at_other_opsets(model: ModelProto, node: Node) -> Iterator[tuple[int, Model
 def _opsets(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
     yield (
         Variation("opset", f"No {node.op} kernel at opset {node.opset}; opset {opset} has one.", model)
-        for opset, model in _at_other_opsets(probe.proto, node)
+        for opset, model in _at_other_opsets(probe, node)
     )
 
 
@@ -201,7 +206,7 @@ def _dtypes_and_opsets(probe: Graph, node: Node) -> Iterator[Iterator[Variation]
                 model,
             )
             for old, new, swapped in choices
-            for opset, model in itertools.islice(_at_other_opsets(swapped, node), 2)
+            for opset, model in itertools.islice(_at_other_opsets(probe.derive(swapped), node), 2)
         )
 
 
@@ -213,7 +218,7 @@ def _attributes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
     # A word selects a mode, which is likelier to be refused than a size.
     free.sort(key=lambda name: not texts[name].startswith("'"))
     for names in [[name] for name in free] + ([free] if len(free) > 1 else []):
-        model = walk.copy(probe.proto)
+        model = probe.edit().proto
         kept = [attribute for attribute in node.proto.attribute if attribute.name not in names]
         model.graph.node[0].ClearField("attribute")
         model.graph.node[0].attribute.extend(kept)
@@ -235,7 +240,7 @@ def _optionals(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
         formal = getattr(schema, side)
         spare = [i for i, v in enumerate(values[: len(formal)]) if v and formal[i].option.name == "Optional"]
         for positions in [[i] for i in spare] + ([spare] if len(spare) > 1 else []):
-            model = walk.copy(probe.proto)
+            model = probe.edit().proto
             names = getattr(model.graph.node[0], side[:-1])
             for position in positions:
                 names[position] = ""
@@ -267,7 +272,7 @@ def _in_4d(probe: Graph, rank: int) -> ModelProto:
         last = 2 if dims[-1] == rank - 2 else dims[-1]  # a grid has a coordinate for each spatial axis
         return [*dims[:2], dims[-2], last]
 
-    model = walk.copy(probe.proto)
+    model = probe.edit().proto
     for _, type_ in _types(model):
         if len(shape := shape_of(type_) or ()) == rank:
             type_.CopyFrom(helper.make_tensor_type_proto(dtype_of(type_), flattened(shape)))
@@ -295,7 +300,7 @@ def _constants(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
                 fed[position] = value, shape
 
     def frozen(positions: list[int], fill: Callable[[int], Any]) -> ModelProto:
-        model = walk.copy(probe.proto)
+        model = probe.edit().proto
         for value, shape in {fed[position] for position in positions}:
             dtype = helper.tensor_dtype_to_np_dtype(dtype_of(value.declared))
             data = fill(math.prod(shape)).reshape(shape).astype(dtype)

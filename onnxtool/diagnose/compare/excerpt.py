@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
-from onnxtool.backends.base import Backend
 from onnxtool.core.process import Outcome
 from onnxtool.experiment.closeness import onnx_dtype
-from onnxtool.graph import walk
-from onnxtool.graph.analysis.constants import RANDOM_OPS
+from onnxtool.experiment.trials import Trials
+from onnxtool.graph.analysis.constants import is_random, known_before_running
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
@@ -28,9 +27,9 @@ class Excerpt:
     feeds: dict[str, Any]
     outputs: dict[str, Value]  # what each output is in the whole model
 
-    def run(self, backend: Backend, timeout: float | None) -> Outcome:
+    def run(self, trials: Trials) -> Outcome:
         """The outcome's value holds the results by the values of the whole model."""
-        outcome = backend.run(self.graph, self.feeds, timeout=timeout)
+        outcome = trials.run(self.graph, self.feeds)
         if not outcome.ok:
             return outcome
         if lost := [name for name in self.outputs if name not in outcome.value]:
@@ -49,16 +48,10 @@ class Excerpts:
         self._optionals = any(node.op.startswith("Optional") for node in graph.nodes) or any(
             not is_tensor(value.declared) for value in graph.inputs
         )
-        self.random = {node for node in self.nodes if _is_random(graph, node)}
+        self.random = {node for node in self.nodes if is_random(graph, node)}
         # What a compiler can work out beforehand: from weights alone, or from them and the input sizes.
-        self.folded: set[Value] = set()
-        self.fixed: set[Value] = set()
-        for node in self.nodes:
-            reads = [value for value in node.reads if value.constant is None]
-            if node not in self.random and self.folded.issuperset(reads):
-                self.folded.update(node.writes)
-            if node not in self.random and (self.fixed.issuperset(reads) or node.op in ("Shape", "Size")):
-                self.fixed.update(node.writes)
+        self.folded = known_before_running(graph, sized=lambda value: False)
+        self.fixed = known_before_running(graph, sized=lambda value: True)
 
     def results(self, node: Node) -> list[Value]:
         """The outputs of a node that something needs."""
@@ -116,7 +109,8 @@ class Excerpts:
     def apart(self, nodes: Collection[Node], known: Known) -> Excerpt:
         """The nodes side by side, each fed from `known`, so that none inherits another's error."""
         joined = self.exposed(nodes, known, known)
-        proto = walk.copy(joined.graph.proto)
+        graph = joined.graph.edit()
+        proto = graph.proto
         proto.ir_version = max(proto.ir_version, 4)
         own = {value.name: f"{value.name}__{value.id}" for node in nodes for value in node.writes}
         for item in proto.graph.node:
@@ -131,7 +125,7 @@ class Excerpts:
             else:
                 proto.graph.input.append(ValueInfoProto(name=value.name, type=self.type_of(value, item)))
                 feeds[value.name] = item
-        return Excerpt(self.graph.derive(proto), feeds, {own[n]: v for n, v in joined.outputs.items()})
+        return Excerpt(graph, feeds, {own[n]: v for n, v in joined.outputs.items()})
 
     def type_of(self, value: Value, item: Any) -> TypeProto:
         if self._optionals or not isinstance(item, np.ndarray):
@@ -151,22 +145,3 @@ def _holds(value: Value, shape: tuple[Dim, ...] | None, item: Any) -> bool:
         return shape is not None
     sizes = zip(shape, item.shape, strict=False)
     return len(shape) == item.ndim and all(dim == size for dim, size in sizes if isinstance(dim, int))
-
-
-def within(node: Node) -> list[Node]:
-    """A node and all that it runs: its bodies and the functions that they call."""
-    found, seen = [node], {node}
-    for outer in found:
-        scopes = filter(None, (*outer.bodies, outer.function))
-        fresh = [inner for scope in scopes for inner in scope.nodes if inner not in seen]
-        found += fresh
-        seen.update(fresh)
-    return found
-
-
-def _is_random(graph: Graph, node: Node) -> bool:
-    def training(dropout: Node) -> bool:
-        mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
-        return mode is not None and (mode.constant is None or bool(graph.array(mode).any()))
-
-    return any(n.op in RANDOM_OPS or (n.op == "Dropout" and training(n)) for n in within(node))

@@ -14,23 +14,24 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from onnxtool.backends.base import Backend
-from onnxtool.backends.references import run_reference
 from onnxtool.core import progress
-from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare import bodies, messages, noise
 from onnxtool.diagnose.compare.excerpt import Excerpts
 from onnxtool.diagnose.compare.reference_panel import Panel
 from onnxtool.diagnose.compare.run_cause import run_cause
+from onnxtool.diagnose.compare.smallest import smallest_run
 from onnxtool.diagnose.compare.trace import Trace, differences, trace_apart, trace_backend
 from onnxtool.diagnose.compare.values import Values
-from onnxtool.experiment.closeness import Difference, difference, worst
-from onnxtool.experiment.failure import fingerprint
+from onnxtool.experiment.closeness import JUMP, Difference, difference, worst
+from onnxtool.experiment.failing_piece import FailingPiece
+from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.reference import run_reference
+from onnxtool.experiment.setup import Setup
 from onnxtool.experiment.shrink import shrink
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
@@ -39,56 +40,24 @@ from onnxtool.graph.index import Node, Value
 _MAX_SLOW_GROUP = 25  # more nodes than this do not hang together: the model is just slow
 
 
-@dataclass(frozen=True)
-class Setup:
-    backend: Backend
-    reference: Any
-    tolerance: float | None
-    timeout: float | None
-
-
-@dataclass(frozen=True)
-class Fault:
-    """One thing that is wrong. `nodes` belong to the graph of `scene`, which may be that of a body."""
-
-    findings: list[Problem]
-    nodes: list[Node]
-    scene: Investigation
-    outcome: Outcome | None = None  # the backend's failure; None if the numbers are at fault
-    error: float = 0.0
-
-
 class Investigation:
-    """`whole` is the run of the untouched model. `refusals` are `check`'s rows, if it did not compile.
-
-    `expected` is the reference's trace from an earlier investigation of the same graph and feeds.
-    """
+    """`whole` is the run of the untouched model. `refusals` are `check`'s faults, if it did not compile."""
 
     traced = True  # whether inner tensors are compared
 
-    def __init__(
-        self,
-        graph: Graph,
-        feeds: dict[str, Any],
-        setup: Setup,
-        whole: Outcome,
-        refusals: Collection[Problem] = (),
-        *,
-        expected: Trace | None = None,
-    ) -> None:
-        self.graph, self.feeds, self.setup, self.whole = graph, feeds, setup, whole
-        self.backend, self.timeout = setup.backend, setup.timeout
-        self.excerpts = Excerpts(graph)
-        self.panel = Panel(graph, setup.backend, setup.reference, setup.timeout)
-        self.inputs = {value: feeds[value.name] for value in graph.inputs}
-        self.inputs |= {value: graph.array(value) for value in graph.outputs if value.constant is not None}
+    def __init__(self, setup: Setup, whole: Outcome, refusals: Collection[Fault] = ()) -> None:
+        self.setup, self.whole = setup, whole
+        self.graph, self.trials, self.backend = setup.graph, setup.trials, setup.backend
+        self.excerpts, self.panel = Excerpts(self.graph), Panel(setup)
+        self.inputs = {value: setup.feeds[value.name] for value in self.graph.inputs}
+        self.inputs |= {v: self.graph.array(v) for v in self.graph.outputs if v.constant is not None}
         self.compiles = not refusals
-        self.refused = {graph.nodes[p.node].outermost for p in refusals if p.node is not None}
+        self.refused = {node.outermost for fault in refusals for node in fault.nodes}
         # A fault of the whole model is in every piece too, unless it lies in the names or the order.
-        self._steppable = all(p.node is not None or p.cause in ("name", "order") for p in refusals)
+        self._steppable = all(fault.nodes or fault.cause in ("name", "order") for fault in refusals)
         self.notes: list[str] = []
         self.faults: list[Fault] = []
-        self.expected, self.actual = expected or Trace(), Trace()
+        self.expected, self.actual = Trace(), Trace()
         self.gaps: dict[Value, Difference] = {}  # with every tensor exposed
         self.own_gaps: dict[Value, Difference] = {}  # each node on the reference's inputs
         self.ends: dict[Value, Difference] = {}  # where the model is judged
@@ -98,7 +67,7 @@ class Investigation:
     def run(self, *, brief: bool = False) -> Investigation:
         """If `brief`, only faults are wanted, so the backend's tensors are fetched only if there is one."""
         if self._steppable or not brief:
-            self._trace_reference()
+            self.expected = self.panel.trace(self.excerpts, self.inputs)
         if not self._steppable or (brief and self._looks_healthy()):
             return self
         while True:
@@ -116,14 +85,8 @@ class Investigation:
         if not self._find_amplifiers(wrong):
             self._find_combinations()
         if not self.faults and self.compiles and not self.whole.ok:
-            self.faults.append(
-                Fault([messages.failure_of_the_whole(self.backend, self.whole)], [], self, self.whole)
-            )
+            self.faults.append(messages.failure_of_the_whole(self.backend, self.whole))
         return self
-
-    def _trace_reference(self) -> None:
-        if not self.expected.runners:
-            self.expected = self.panel.trace(self.excerpts, self.inputs)
 
     def _without(self, aside: Collection[Node]) -> list[Node]:
         return [node for node in self.graph.order if node not in aside and not node.is_constant]
@@ -135,12 +98,6 @@ class Investigation:
     def unreferenced(self) -> list[Node]:
         """The nodes whose results no reference gave."""
         return [n for n in self.excerpts.nodes if not self.panel.is_reference(self.expected.runners.get(n))]
-
-    def rest_runs(self) -> bool:
-        """Whether every node but the refused ones runs, all in one piece."""
-        self._trace_reference()
-        rest = self._without(self.refused)
-        return self.excerpts.ready(rest, self.expected.values) == rest and self._rest.ok
 
     def _looks_healthy(self) -> bool:
         """Whether all that compiles runs and gives the reference's numbers."""
@@ -159,7 +116,7 @@ class Investigation:
     def _trace(self, skip: Collection[Node]) -> Trace:
         skip = {*skip, *self.excerpts.random}
         known = self.expected.values
-        return trace_backend(self.excerpts, self.inputs, self.backend, known, skip=skip, timeout=self.timeout)
+        return trace_backend(self.excerpts, self.inputs, self.trials, known, skip=skip)
 
     def _measure(self) -> None:
         tolerance, known = self.setup.tolerance, self.expected.values
@@ -189,7 +146,19 @@ class Investigation:
     def _blame(self, fault: Fault, mark: str) -> None:
         self.marks.update(dict.fromkeys(fault.nodes, mark))
         inner = self._look_inside(fault.nodes[0]) if len(fault.nodes) == 1 else []
-        self.faults += inner or [fault]
+        self.faults += inner or [self._with_piece(fault)]
+
+    def _with_piece(self, fault: Fault) -> Fault:
+        def find_piece() -> FailingPiece | None:
+            others = (self.marks.keys() | self.refused | self.excerpts.random) - set(fault.nodes)
+            # The untouched model's words come first: with fixed sizes, a backend may object in another way.
+            alone = self.compiles and not self.whole.ok and len(self.faults) == 1
+            whole = self.trials.fingerprint(self.whole, self.graph) if alone else None
+            return smallest_run(traced, self.setup, self.excerpts, self.expected, others, whole)
+
+        failure = self.trials.fingerprint(fault.outcome, self.graph) if fault.outcome else ""
+        traced = replace(fault, fingerprint=failure, find_piece=find_piece)
+        return traced
 
     def _disputed(self, node: Node) -> list[Value]:
         return [value for value in node.reads if value in self.gaps and not self.gaps[value].ok]
@@ -204,7 +173,7 @@ class Investigation:
             if node in before and any(v in self.gaps and not self.gaps[v].ok for v in node.writes)
         ]
         known = self.expected.values
-        own = trace_apart(self.excerpts, suspects, self.backend, known, timeout=self.timeout)
+        own = trace_apart(self.excerpts, suspects, self.trials, known)
         self.own_gaps = differences(own, known, self.setup.tolerance)
         for node in suspects:
             gaps = {value: self.own_gaps[value] for value in node.writes if value in self.own_gaps}
@@ -221,14 +190,12 @@ class Investigation:
             return
         if self._is_touchy(node, gap):
             if self._beyond(self.ends):
-                self._blame(
-                    Fault([messages.touchy(node, gap)], [node], self, error=gap.error), "ill-conditioned"
-                )
+                self._blame(messages.touchy(node, gap), "ill-conditioned")
             return
         opinions = self.panel.ask(self.excerpts, node, self.expected, own, self.setup.tolerance)
         better = self.panel.outvoting(opinions)
         if note := messages.disagreement(node, self.backend, reference, opinions, outvoted=bool(better)):
-            self.notes += [note] * (note not in self.notes)
+            self.notes.append(note)
         if better:
             self.panel.pinned[node] = better
         else:
@@ -238,8 +205,8 @@ class Investigation:
             )
             output = next(value for value in node.writes if self.own_gaps.get(value) is gap)
             fed_nan = bool(gap.mismatch) and noise.reads_nan(node, self.expected.values)
-            problem = messages.wrong(node, output, gap, judges, overflows=overflows, fed_nan=fed_nan)
-            self._blame(Fault([problem], [node], self, error=gap.error), "wrong")
+            fault = messages.wrong(node, output, gap, judges, overflows=overflows, fed_nan=fed_nan)
+            self._blame(fault, "wrong")
 
     def _is_touchy(self, node: Node, gap: Difference) -> bool:
         """Whether the reference itself moves this much when its inputs are rounded another way."""
@@ -249,11 +216,7 @@ class Investigation:
             return False
         results = self.panel.run(self.excerpts, node, ChainMap(moved, known), self.expected.runners[node])
         swing = worst(differences(results or {}, known, 0.0).values())
-        return (
-            not swing.mismatch
-            and swing.error * noise.JUMP >= gap.error
-            and swing.error > gap.tolerance / noise.JUMP
-        )
+        return not swing.mismatch and swing.error * JUMP >= gap.error and swing.error > gap.tolerance / JUMP
 
     def _find_failures(self) -> None:
         for node in self.excerpts.nodes:
@@ -261,35 +224,29 @@ class Investigation:
             outcome = self.actual.failures.get(node, {}).get(self.backend)
             if objection and node not in self.refused and (outcome or not self._disputed(node)):
                 failure = None if self.whole.ok else outcome
-                problem = messages.impossible(node, *objection, failure)
-                self._blame(Fault([problem], [node], self, failure or objection[1]), "failed")
+                self._blame(messages.impossible(node, *objection, failure), "failed")
             elif outcome and not self.whole.ok:
                 # The whole model compiled, so a piece that does not is the doing of the cut.
                 piece = self.excerpts.exposed([node], ChainMap(self.expected.values, self.actual.values))
-                if self.backend.attempt(piece.graph, timeout=self.timeout).ok:
-                    (problem,) = messages.failure([node], self.backend, outcome)
-                    if problem.cause == "unknown":
-                        problem = replace(problem, cause=run_cause(piece, self.backend, self.timeout))
-                    self._blame(Fault([problem], [node], self, outcome), "failed")
+                if self.trials.compile(piece.graph).ok:
+                    fault = messages.failure([node], self.backend, outcome)
+                    if fault.cause == "unknown":
+                        fault = replace(fault, cause=run_cause(piece, self.trials))
+                    self._blame(fault, "failed")
 
     def _find_amplifiers(self, wrong: set[Node]) -> bool:
         """Returns whether noise explains the outputs, which leaves no way to see a further fault."""
         exposed = {
             v: self.gaps[v] for v in self._beyond(self.ends) if v in self.gaps and v in self.graph.outputs
         }
-        ends = [
-            v for v in self._beyond(exposed) if exposed[v].error * noise.JUMP >= min(self.ends[v].error, 1)
-        ]
+        ends = [v for v in self._beyond(exposed) if exposed[v].error * JUMP >= min(self.ends[v].error, 1)]
         found, unexplained = noise.amplifiers(self.excerpts, self.gaps, ends, wrong)
         for amplifier in found:
-            fault = Fault(
-                [messages.amplifier(amplifier)], [amplifier.node], self, error=amplifier.after.error
-            )
-            self.faults.append(fault)
+            self.faults.append(self._with_piece(messages.amplifier(amplifier)))
             self.marks.update(dict.fromkeys([amplifier.node, *amplifier.beside], "ill-conditioned"))
         if unexplained:
             gap = worst(self.ends[value] for value in unexplained)
-            self.faults.append(Fault([messages.drift(unexplained, gap)], [], self, error=gap.error))
+            self.faults.append(messages.drift(unexplained, gap))
         return bool(found or unexplained)
 
     def _find_combinations(self) -> None:
@@ -299,7 +256,7 @@ class Investigation:
         while True:
             rest = self._without(aside)
             piece, outcome = self._run_closed(rest) if aside else (self.graph, self.whole)
-            if not outcome.ok and (not rest or not self.backend.attempt(piece, timeout=self.timeout).ok):
+            if not outcome.ok and (not rest or not self.trials.compile(piece).ok):
                 return
             if outcome.ok:
                 gaps = (
@@ -311,16 +268,14 @@ class Investigation:
                     return
                 fails, hints = self._gives_error(error), []
             else:
-                fails = self._fails_like(fingerprint(self.backend, outcome, piece))
-                named = {node.output for node in self.backend.suspects(piece, outcome)}
+                fails = self._fails_like(self.trials.fingerprint(outcome, piece))
+                named = {node.output for node in self.trials.named(piece, outcome)}
                 hints = [node for node in rest if node.output in named]
             slow = outcome.status in ("timeout", "memory")
             group = shrink(rest, fails, hints, limit=_MAX_SLOW_GROUP if slow else None) if fails(rest) else []
             if not group:
                 if outcome.ok:
-                    self.faults.append(
-                        Fault([messages.untraced(worst(gaps.values()))], [], self, error=error)
-                    )
+                    self.faults.append(messages.untraced(worst(gaps.values())))
                 return
             self._blame_group(group)
             aside.update(group)
@@ -329,9 +284,9 @@ class Investigation:
         outcome = self._run_closed(group)[1]
         if outcome.ok:
             gap = worst(differences(outcome.value, self.expected.values, self.setup.tolerance).values())
-            self._blame(Fault(messages.wrong_together(group, gap), group, self, error=gap.error), "wrong")
+            self._blame(messages.wrong_together(group, gap), "wrong")
         else:
-            self._blame(Fault(messages.failure(group, self.backend, outcome), group, self, outcome), "failed")
+            self._blame(messages.failure(group, self.backend, outcome), "failed")
 
     def _hidden_error(self, gaps: dict[Value, Difference], aside: set[Node]) -> float:
         """The largest of `gaps` that goes away when every tensor is exposed; 0 if there is none."""
@@ -340,49 +295,43 @@ class Investigation:
         exposed = self.gaps
         if self.marks:
             exposed = differences(self._trace(aside).values, self.expected.values, self.setup.tolerance)
-        hidden = [v for v in off if v not in exposed or exposed[v].error * noise.JUMP < min(gaps[v].error, 1)]
+        hidden = [v for v in off if v not in exposed or exposed[v].error * JUMP < min(gaps[v].error, 1)]
         return max((gaps[value].error for value in hidden), default=0.0)
 
     def _run_closed(self, nodes: list[Node]) -> tuple[Graph, Outcome]:
         progress.report(f"Running {len(nodes):,} nodes with nothing exposed")
         known = self.expected.values
         excerpt = self.excerpts.closed(self.excerpts.ready(nodes, known), known, static=False)
-        return excerpt.graph, excerpt.run(self.backend, self.timeout)
+        return excerpt.graph, excerpt.run(self.trials)
 
     def _fails_like(self, failure: str) -> Callable[[list[Node]], bool]:
         def fails(nodes: list[Node]) -> bool:
             piece, outcome = self._run_closed(nodes)
-            return not outcome.ok and fingerprint(self.backend, outcome, piece) == failure
+            return self.trials.fails_like(outcome, piece, failure)
 
         return fails
 
     def _gives_error(self, error: float) -> Callable[[list[Node]], bool]:
-        return lambda nodes: self.shows(self._run_closed(nodes)[1], error)
+        return lambda nodes: self._shows(self._run_closed(nodes)[1], error)
 
-    def shows(self, outcome: Outcome, error: float) -> bool:
+    def _shows(self, outcome: Outcome, error: float) -> bool:
         """Whether the run of an excerpt is off by about `error` or more."""
         gaps = differences(outcome.value if outcome.ok else {}, self.expected.values, self.setup.tolerance)
-        return any(not gap.ok and gap.error * noise.JUMP >= min(error, 1) for gap in gaps.values())
+        return any(not gap.ok and gap.error * JUMP >= min(error, 1) for gap in gaps.values())
 
     def _look_inside(self, owner: Node) -> list[Fault]:
         """The faults in the first pass through a node's body that shows any."""
 
         def results(piece: Any, feeds: dict[str, Any]) -> Any:
-            return run_reference(piece.graph, feeds, timeout=self.timeout).outputs
+            return run_reference(piece.graph, feeds, trials=self.trials).outputs
 
         for piece, feeds in bodies.passes(self.excerpts, owner, self.expected.values, results):
             graph = piece.graph
-            if len(feeds) < len(graph.inputs) or not self.backend.attempt(graph, timeout=self.timeout).ok:
+            if len(feeds) < len(graph.inputs) or not self.trials.compile(graph).ok:
                 break
-            whole = self.backend.run(graph, feeds, timeout=self.timeout)
-            faults = [f for f in Investigation(graph, feeds, self.setup, whole).run().faults if f.nodes]
-            if faults:
+            inner = Investigation(self.setup.about(graph, feeds), self.trials.run(graph, feeds)).run()
+            if faults := [fault for fault in inner.faults if fault.nodes]:
                 return [
-                    replace(f, findings=[_moved(p, piece.origins[p.output or ""]) for p in f.findings])
-                    for f in faults
+                    replace(f, nodes=[piece.origins[node.output or ""] for node in f.nodes]) for f in faults
                 ]
         return []
-
-
-def _moved(problem: Problem, node: Node) -> Problem:
-    return node.problem(problem.stage, problem.cause, problem.message, problem.detail)

@@ -1,23 +1,20 @@
-"""The sentences in which `compare` reports what it found."""
+"""The faults that `compare` finds, put into sentences."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 from onnxtool.backends.base import Backend
-from onnxtool.core.problems import Cause, Problem
+from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.check.cause import abnormal, stated_cause
 from onnxtool.diagnose.compare.noise import Amplifier
 from onnxtool.diagnose.compare.reference_panel import Opinions
 from onnxtool.experiment.closeness import Difference, percent
-from onnxtool.experiment.failure import own_words, short_reason
+from onnxtool.experiment.failure import abnormal, own_words, short_reason
+from onnxtool.experiment.fault import Fault
 from onnxtool.graph.index import Node, Value
 
 _LISTED = 6
-_PREAMBLE = re.compile(r"Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: ")
 
 
 def listed(words: Iterable[str]) -> str:
@@ -25,11 +22,6 @@ def listed(words: Iterable[str]) -> str:
     if len(first) >= _LISTED:
         first, last = first[: _LISTED - 1], f"{len(first) - _LISTED + 2:,} more"
     return f"{', '.join(first)} and {last}" if first else last
-
-
-def _reason(backend: Backend, outcome: Outcome) -> str:
-    """The row already names the node, and ONNX Runtime's way of doing so leaves no room for the reason."""
-    return short_reason(backend, replace(outcome, message=_PREAMBLE.sub("", outcome.message)))
 
 
 def _measured(gap: Difference) -> str:
@@ -42,35 +34,41 @@ def _result(gap: Difference) -> str:
     return f"the result differs ({gap})" if gap.mismatch else f"the result is {gap}"
 
 
+def _off(cause: Cause, message: str, nodes: Sequence[Node], gap: Difference) -> Fault:
+    return Fault("numbers", cause, message, nodes, _measured(gap), error=gap.error)
+
+
 def wrong(
     node: Node, output: Value, gap: Difference, judges: list[Backend], *, overflows: bool, fed_nan: bool
-) -> Problem:
-    result = _result(gap) + f" in {output.name}" * (len(node.writes) > 1)
+) -> Fault:
+    result = _result(gap) + (f" in {output.name}" if node.writes[1:] else "")
     message = f"{node.op} {'overflows' if overflows else 'is wrong'}: on the reference's inputs, {result}."
     if fed_nan:
         message += " It is given NaN on both sides, so check that the model's inputs are valid."
     detail = f"{_measured(gap)}\nAccording to {listed(judge.name for judge in judges)}."
-    return node.problem("numbers", "overflow" if overflows else "wrong-result", message, detail)
+    return Fault(
+        "numbers", "overflow" if overflows else "wrong-result", message, [node], detail, error=gap.error
+    )
 
 
-def wrong_together(group: list[Node], gap: Difference) -> list[Problem]:
+def wrong_together(group: list[Node], gap: Difference) -> Fault:
     if len(group) == 1:
         message = f"{group[0].op} is wrong as the model has it, though not with fixed sizes: {_result(gap)}."
-        return [group[0].problem("numbers", "wrong-result", message, _measured(gap))]
+        return _off("wrong-result", message, group, gap)
     ops = listed(node.op for node in group)
     message = f"{ops} are right one by one, but not when the backend may fuse them: {_result(gap)}."
-    return [node.problem("numbers", "combination", message, _measured(gap)) for node in group]
+    return _off("combination", message, group, gap)
 
 
-def touchy(node: Node, gap: Difference) -> Problem:
+def touchy(node: Node, gap: Difference) -> Fault:
     message = (
         f"{node.op} is ill-conditioned, not wrong: {_result(gap)}, but the reference moves about as much "
         "when the inputs are rounded another way."
     )
-    return node.problem("numbers", "ill-conditioned", message, _measured(gap))
+    return _off("ill-conditioned", message, [node], gap)
 
 
-def amplifier(found: Amplifier) -> Problem:
+def amplifier(found: Amplifier) -> Fault:
     message = (
         f"{found.node.op} is not wrong, but amplifies rounding noise: its inputs are off by "
         f"{percent(found.before)}, and {_result(found.after)}."
@@ -78,22 +76,22 @@ def amplifier(found: Amplifier) -> Problem:
     detail = f"{_measured(found.after)}\nOn the reference's inputs, its result is within tolerance."
     if found.beside:
         detail += f"\nThe same noise also tips {listed(node.label for node in found.beside)}."
-    return found.node.problem("numbers", "ill-conditioned", message, detail)
+    return Fault("numbers", "ill-conditioned", message, [found.node], detail, error=found.after.error)
 
 
-def drift(outputs: list[Value], gap: Difference) -> Problem:
+def drift(outputs: list[Value], gap: Difference) -> Fault:
     names = listed(value.name for value in outputs)
     message = f"No node was found wrong, but small errors add up along the way: at {names}, {_result(gap)}."
-    return Problem(stage="numbers", cause="ill-conditioned", message=message, detail=_measured(gap))
+    return _off("ill-conditioned", message, [], gap)
 
 
-def untraced(gap: Difference) -> Problem:
+def untraced(gap: Difference) -> Fault:
     message = f"For the untouched model {_result(gap)}, but no piece of it shows that."
-    return Problem(stage="numbers", cause="wrong-result", message=message, detail=_measured(gap))
+    return _off("wrong-result", message, [], gap)
 
 
-def failure(group: Sequence[Node], backend: Backend, outcome: Outcome) -> list[Problem]:
-    ops, reason = listed(node.op for node in group), _reason(backend, outcome)
+def failure(group: Sequence[Node], backend: Backend, outcome: Outcome) -> Fault:
+    ops, reason = listed(node.op for node in group), short_reason(backend, outcome)
     cause: Cause
     if outcome.status != "error":
         cause, message = abnormal(outcome, f"{ops} together" if group[1:] else ops)
@@ -102,26 +100,30 @@ def failure(group: Sequence[Node], backend: Backend, outcome: Outcome) -> list[P
     else:
         words = reason.lower().replace("_", "")
         named = (a.name.replace("_", "").removesuffix("s") for a in group[0].proto.attribute)
-        cause = stated_cause(backend, outcome)
+        cause = backend.stated_cause(outcome)
         if cause == "unknown" and any(len(name) > 3 and name in words for name in named):
             cause = "attribute"
         message = f"{ops} compiles, but fails when it runs: {reason}."
-    return [node.problem("run", cause, message, own_words(outcome)) for node in group]
+    return Fault("run", cause, message, group, own_words(outcome), outcome=outcome)
 
 
-def failure_of_the_whole(backend: Backend, outcome: Outcome) -> Problem:
+def failure_of_the_whole(backend: Backend, outcome: Outcome) -> Fault:
     if outcome.status == "error":
-        message = f"The model fails when it runs, but no piece of it does: {_reason(backend, outcome)}."
-        cause = stated_cause(backend, outcome)
+        message = f"The model fails when it runs, but no piece of it does: {short_reason(backend, outcome)}."
+        cause = backend.stated_cause(outcome)
     else:
         cause, message = abnormal(outcome, "the model as a whole")
-    return Problem(stage="run", cause=cause, message=message, detail=own_words(outcome))
+    return Fault("run", cause, message, [], own_words(outcome), outcome=outcome)
 
 
-def impossible(node: Node, reference: Backend, objection: Outcome, failure: Outcome | None) -> Problem:
+def impossible(node: Node, reference: Backend, objection: Outcome, failure: Outcome | None) -> Fault:
     fate = "fails on the references too" if failure else "fails on the references, though the backend answers"
-    message = f"{node.op} {fate}, so the model or its inputs are at fault: {_reason(reference, objection)}."
-    return node.problem("run", "shape", message, own_words(failure or objection))
+    message = (
+        f"{node.op} {fate}, so the model or its inputs are at fault: {short_reason(reference, objection)}."
+    )
+    return Fault(
+        "run", "shape", message, [node], own_words(failure or objection), outcome=failure or objection
+    )
 
 
 def free_order(node: Node) -> str:

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known, within
-from onnxtool.experiment.closeness import Difference, onnx_dtype, type_tolerance
+from onnxtool.diagnose.compare.excerpt import Excerpts, Known
+from onnxtool.experiment.closeness import JUMP, Difference, onnx_dtype, type_tolerance
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import bits, is_float
 
-JUMP = 10.0  # an error that grows this much in one node has jumped
 QUANTIZED = 0.15  # the error that flipped roundings add up to behind a quantizer
 _TIES = 0.05  # the share of a quantizer's results that may round the other way
 # These work on the exact value, so that equal inputs must give equal results however touchy they are.
@@ -22,7 +21,7 @@ _EXACT = {"Cast", "CastLike", "Ceil", "Floor", "Mod", "Round", "Sign", "Hardmax"
 
 def quantizes(node: Node) -> bool:
     return any(
-        n.op.startswith(("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm")) for n in within(node)
+        n.op.startswith(("QuantizeLinear", "DynamicQuantize", "QLinear", "QGemm")) for n in node.within()
     )
 
 

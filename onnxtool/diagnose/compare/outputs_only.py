@@ -1,9 +1,16 @@
 """The comparison of OpenVINO IR, which no other runtime can judge layer by layer."""
 
+from dataclasses import replace
+from functools import partial
+
+from onnxtool.core.errors import InputError
 from onnxtool.diagnose.compare import messages
-from onnxtool.diagnose.compare.investigation import Fault, Investigation
+from onnxtool.diagnose.compare.investigation import Investigation
 from onnxtool.diagnose.compare.trace import differences
 from onnxtool.experiment.closeness import worst
+from onnxtool.experiment.failing_piece import FailingPiece, failing, smallest
+from onnxtool.experiment.inputs.given import make_inputs
+from onnxtool.graph.index import Node
 
 
 class OutputsOnly(Investigation):
@@ -13,13 +20,27 @@ class OutputsOnly(Investigation):
         if self.whole.ok:
             self._compare_outputs()
         elif self.compiles:
-            named = self.backend.suspects(self.graph, self.whole)[:1]
+            named = self.trials.named(self.graph, self.whole)[:1]
             if named:
-                problems = messages.failure(named, self.backend, self.whole)
+                fault = messages.failure(named, self.backend, self.whole)
             else:
-                problems = [messages.failure_of_the_whole(self.backend, self.whole)]
-            self.faults.append(Fault(problems, named, self, self.whole))
+                fault = messages.failure_of_the_whole(self.backend, self.whole)
+            failure = self.trials.fingerprint(self.whole, self.graph)
+            among = (named[0].scope if named else self.graph.main).nodes
+            piece = partial(smallest, named, among, partial(self._fails, failure))
+            self.faults.append(replace(fault, fingerprint=failure, find_piece=piece))
         return self
+
+    def _fails(self, failure: str, nodes: list[Node]) -> FailingPiece | None:
+        """A piece gets the model's own inputs where it reads them, and made-up ones elsewhere."""
+        piece, feeds = self.graph.cut(nodes), self.setup.feeds
+        try:
+            inputs = make_inputs(
+                piece, {value.name: feeds[value.name] for value in piece.inputs if value.name in feeds}
+            )
+        except InputError:
+            return None
+        return failing(self.trials, failure, piece, inputs)
 
     def _compare_outputs(self) -> None:
         reference = self.panel.runners[0]
@@ -28,7 +49,7 @@ class OutputsOnly(Investigation):
                 "Only OpenVINO reads IR. To check the numbers, name another device as `reference`."
             )
             return
-        answer = reference.run(self.graph, self.feeds, timeout=self.timeout)
+        answer = self.trials.on(reference).run(self.graph, self.setup.feeds)
         if not answer.ok:
             return
         outputs = [value for value in self.graph.outputs if value.name in answer.value]
@@ -37,4 +58,4 @@ class OutputsOnly(Investigation):
         actual = {value: self.whole.value.get(value.name) for value in outputs}
         self.ends = differences(actual, self.expected.values, self.setup.tolerance)
         if not (gap := worst(self.ends.values())).ok:
-            self.faults.append(Fault([messages.untraced(gap)], [], self, error=gap.error))
+            self.faults.append(messages.untraced(gap))

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from onnxtool.backends.base import Backend
-from onnxtool.backends.onnxruntime.backend import OnnxRuntime
-from onnxtool.backends.openvino.backend import OpenVino
-from onnxtool.backends.references import Evaluator, Unoptimized, references
+from onnxtool.backends.references import (
+    as_typed,
+    evaluator_first,
+    objects_to_inputs,
+    references,
+    second_opinions,
+)
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare.excerpt import Excerpts, Known
-from onnxtool.diagnose.compare.trace import Trace, as_typed, patience, trace_reference
+from onnxtool.diagnose.compare.trace import PATIENCE, Trace, trace_reference
 from onnxtool.experiment.closeness import Difference, difference, worst
-from onnxtool.graph import walk
-from onnxtool.graph.graph import Graph
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import tensor_bytes
-
-_EVALUATOR_WEIGHTS = 128 << 20  # above this, the evaluator is only asked about single nodes
-_INVALID = re.compile(
-    r"out of (data )?(bounds|range)|cannot be reshaped|broadcast|dimension mismatch|Incompatible dimensions",
-    re.IGNORECASE,
-)
 
 
 @dataclass
@@ -39,18 +34,12 @@ class Opinions:
 class Panel:
     """The references for one backend, the preferred one first."""
 
-    def __init__(self, graph: Graph, backend: Backend, reference: Any, timeout: float | None) -> None:
-        self.backend, self.timeout = backend, timeout
-        self.chosen = reference is not None
+    def __init__(self, setup: Setup) -> None:
+        self.backend, self.trials = setup.backend, setup.trials
+        self.chosen = setup.given_reference is not None
         self.pinned: dict[Node, Backend] = {}  # nodes at which the preferred reference was outvoted
-        usual = references(None, graph)
-        # ONNX Runtime cannot show a fault in its own kernels.
-        self._impatient = (
-            not self.chosen
-            and backend.name == "onnxruntime"
-            and sum(map(tensor_bytes, walk.tensors(graph.proto))) <= _EVALUATOR_WEIGHTS
-        )
-        listed = [*references(reference, graph), *usual]
+        self._impatient = not self.chosen and evaluator_first(self.backend, setup.graph)
+        listed = [*setup.references, *references(None, setup.graph)]
         self.runners = list({runner.name: runner for runner in listed}.values())
         if self._impatient:
             self.runners.reverse()
@@ -60,15 +49,15 @@ class Panel:
         return trace_reference(
             excerpts,
             inputs,
-            self.runners + [self.backend] * (self.backend not in self.runners),
+            self.trials,
+            list(dict.fromkeys([*self.runners, self.backend])),
             pinned=self.pinned,
             impatient=self._impatient,
-            timeout=self.timeout,
         )
 
     def run(self, excerpts: Excerpts, node: Node, known: Known, runner: Backend) -> dict[Value, Any] | None:
-        outcome = excerpts.exposed([node], known).run(runner, patience(self.timeout))
-        return as_typed(excerpts, outcome.value, runner) if outcome.ok else None
+        outcome = excerpts.exposed([node], known).run(self.trials.on(runner).within(PATIENCE))
+        return as_typed(runner, outcome.value, excerpts.graph) if outcome.ok else None
 
     def ask(
         self, excerpts: Excerpts, node: Node, expected: Trace, actual: Known, tolerance: float | None
@@ -80,7 +69,7 @@ class Panel:
 
         opinions = Opinions()
         listed = {runner.name: runner for runner in self.runners}
-        for runner in (listed.get(r.name, r) for r in (Unoptimized(), Evaluator(), OpenVino())):
+        for runner in (listed.get(r.name, r) for r in second_opinions()):
             if runner.name in (expected.runners[node].name, self.backend.name):
                 continue
             if (theirs := self.run(excerpts, node, expected.values, runner)) is None:
@@ -102,10 +91,10 @@ class Panel:
         return runner is not None and (runner is not self.backend or runner in self.runners)
 
     def is_kin(self, runner: Backend) -> bool:
-        return any(isinstance(runner, k) and isinstance(self.backend, k) for k in (OnnxRuntime, OpenVino))
+        return bool(runner.family) and runner.family == self.backend.family
 
     def objection(self, failures: Mapping[Backend, Outcome]) -> tuple[Backend, Outcome] | None:
         """A reference's complaint that a node cannot be computed from its inputs, if all of them failed."""
         if all(runner in failures for runner in self.runners):
-            return next(((r, failures[r]) for r in self.runners if _INVALID.search(failures[r].text)), None)
+            return next(((r, failures[r]) for r in self.runners if objects_to_inputs(failures[r])), None)
         return None

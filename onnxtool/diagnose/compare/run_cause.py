@@ -5,23 +5,23 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from onnxtool.backends.base import Backend
 from onnxtool.core.problems import Cause
 from onnxtool.diagnose.check.cause import varied
 from onnxtool.diagnose.compare.excerpt import Excerpt
-from onnxtool.diagnose.compare.trace import patience
+from onnxtool.diagnose.compare.trace import PATIENCE
+from onnxtool.experiment.trials import Trials
 from onnxtool.graph.index import Value
 from onnxtool.graph.types import dtype_of
 
 _KINDS = ("dtype", "opset", "attribute", "optional")  # those under which the node can keep its inputs
 
 
-def run_cause(excerpt: Excerpt, backend: Backend, timeout: float | None) -> Cause:
+def run_cause(excerpt: Excerpt, trials: Trials) -> Cause:
     """`excerpt` is the one node, with the values on which it fails."""
     for variation in varied(excerpt.graph, _KINDS):
         graph = excerpt.graph.derive(variation.model)
         feeds = {value.name: _typed(excerpt.feeds.get(value.name), value) for value in graph.inputs}
-        if backend.run(graph, feeds, timeout=patience(timeout)).ok:
+        if trials.within(PATIENCE).run(graph, feeds).ok:
             return variation.cause
     return "unknown"
 

@@ -13,17 +13,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from onnx import helper
 
 from onnxtool.backends.base import Backend
-from onnxtool.backends.references import Evaluator
+from onnxtool.backends.references import as_typed
 from onnxtool.core import progress
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare.excerpt import Excerpts, Known
 from onnxtool.diagnose.compare.values import Values
 from onnxtool.experiment.closeness import Difference, difference
+from onnxtool.experiment.trials import Trials
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import DTYPES, dtype_of
 
 PATIENCE = 30.0  # seconds for a reference that is preferred but not needed
 _STRETCH_BYTES = 256 << 20
@@ -81,11 +80,11 @@ def _walk(
 def trace_reference(
     excerpts: Excerpts,
     inputs: Known,
+    trials: Trials,
     runners: list[Backend],
     *,
     pinned: Mapping[Node, Backend],
     impatient: bool,
-    timeout: float | None,
 ) -> Trace:
     """Run each node on the first of `runners` that can, or on the one that is `pinned` to it.
 
@@ -99,12 +98,12 @@ def trace_reference(
         nonlocal impatient
         hurried = impatient and runner is runners[0]
         excerpt = excerpts.exposed(nodes, trace.values)
-        outcome = excerpt.run(runner, patience(timeout) if hurried else timeout)
+        outcome = excerpt.run((trials.within(PATIENCE) if hurried else trials).on(runner))
         if hurried and outcome.status == "timeout":
             runners[:2], impatient = (runners[1], runners[0]), False
             return attempt(nodes, runners[0])
         if outcome.ok:
-            trace.values.update(as_typed(excerpts, outcome.value, runner))
+            trace.values.update(as_typed(runner, outcome.value, excerpts.graph))
             trace.runners.update(dict.fromkeys(nodes, runner))
         return outcome
 
@@ -127,20 +126,19 @@ def trace_reference(
 def trace_backend(
     excerpts: Excerpts,
     inputs: Known,
-    backend: Backend,
+    trials: Trials,
     expected: Values,
     *,
     skip: Collection[Node],
-    timeout: float | None,
 ) -> Trace:
     """Run the backend on its own values. The reference's stand in for `skip` and for what fails."""
-    trace = Trace()
+    trace, backend = Trace(), trials.backend
     trace.values.update(inputs)
     trace.values.largest = expected.largest
     known = ChainMap(trace.values, expected)
 
     def attempt(nodes: list[Node], feeding: Known) -> Outcome:
-        outcome = excerpts.exposed(nodes, feeding, expected).run(backend, timeout)
+        outcome = excerpts.exposed(nodes, feeding, expected).run(trials)
         if outcome.ok:
             trace.values.update({v: _like(item, expected.get(v)) for v, item in outcome.value.items()})
             trace.runners.update(dict.fromkeys(nodes, backend))
@@ -165,37 +163,19 @@ def trace_backend(
     return trace
 
 
-def trace_apart(
-    excerpts: Excerpts, nodes: list[Node], backend: Backend, expected: Values, *, timeout: float | None
-) -> Values:
+def trace_apart(excerpts: Excerpts, nodes: list[Node], trials: Trials, expected: Values) -> Values:
     """What the backend makes of each node when it is fed the reference's values."""
     values = Values()
     values.largest = 2 * expected.largest
 
     def together(stretch: list[Node]) -> bool:
-        outcome = excerpts.apart(stretch, expected).run(backend, timeout)
+        outcome = excerpts.apart(stretch, expected).run(trials)
         values.update(outcome.value if outcome.ok else {})
         return outcome.ok
 
     ready = [node for node in nodes if excerpts.ready([node], expected)]
     _walk("Re-running the suspects", ready, values, together, lambda node: together([node]))
     return values
-
-
-def patience(timeout: float | None) -> float:
-    return min(timeout or PATIENCE, PATIENCE)
-
-
-def as_typed(excerpts: Excerpts, results: dict[Value, Any], runner: Backend) -> dict[Value, Any]:
-    """The evaluator follows numpy's rules of promotion in places, where ONNX keeps the type."""
-    if not isinstance(runner, Evaluator):
-        return results
-    typed = dict(results)
-    for value, item in results.items():
-        dtype = dtype_of(excerpts.graph.types.get(value))
-        if dtype in DTYPES.values() and isinstance(item, np.ndarray):
-            typed[value] = item.astype(helper.tensor_dtype_to_np_dtype(dtype), copy=False)
-    return typed
 
 
 def _like(item: Any, expected: Any) -> Any:

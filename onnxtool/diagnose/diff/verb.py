@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, fields
@@ -10,13 +9,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnxtool.core import files, progress
+from onnxtool.core import files, progress, wiring
 from onnxtool.core.display import count
 from onnxtool.core.errors import InputError
 from onnxtool.core.result import Result
 from onnxtool.diagnose.diff.changes import Change, changes
 from onnxtool.diagnose.diff.content import Content
 from onnxtool.diagnose.diff.match import Pairs, pair
+from onnxtool.diagnose.diff.picture import listing, paint
+from onnxtool.draw.page import document, graph_data
+from onnxtool.draw.rows import table_data
+from onnxtool.draw.view import View
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:
@@ -71,15 +74,13 @@ class Diff(Result):
 
     def explore(self) -> Any:
         """The table of changes, under the two models' pictures."""
-        return pkgutil.resolve_name("onnxtool.widgets.diff_view:DiffView")(self)
+        return wiring.view_of(self)
 
     def save(self, path: files.PathLike) -> Path:
         """Write both pictures and the table as one `.html` file."""
         if Path(path).suffix.lower() != ".html":
             raise InputError(f"A diff is saved as a web page. End the name {path} in .html.")
-        from onnxtool.diagnose.diff.picture import page
-
-        return files.write(path, page(self), protect=[*self.before.graph.files, *self.after.graph.files])
+        return files.write(path, _page(self), protect=[*self.before.graph.files, *self.after.graph.files])
 
     def to_dict(self) -> dict[str, Any]:
         facts = {"before": self.before.name, "after": self.after.name}
@@ -113,3 +114,22 @@ def _renamed_ends(pairs: Pairs) -> list[str]:
     ends += [(one.outputs[i], other.outputs[j]) for i, j in sorted(outputs.items())]
     renamed = [f"{a.name} → {b.name}" for a, b in ends if b and a.name != b.name]
     return [f"Renamed: {', '.join(renamed[:10])}{', …' * bool(renamed[10:])}."] if renamed else []
+
+
+def _page(diff: Diff) -> str:
+    """One HTML file with both pictures and the table, linked. It needs no network."""
+    sides = []
+    for side, model in (("before", diff.before), ("after", diff.after)):
+        view = View(model.graph)
+        paint(view, diff.changes, side)
+        sides.append(graph_data(view) | {"title": model.title})
+    table, rows = listing(diff.changes)
+    data = {
+        "title": diff.headline,
+        "notes": diff.notes,
+        "sides": sides,
+        "table": table_data(table, kinds=("change", "op")),
+        "rows": rows,
+        "pairs": list(diff.pairs.items()),
+    }
+    return document("diff_page.js", data, diff._repr_html_())

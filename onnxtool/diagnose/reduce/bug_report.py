@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import inspect
 import platform
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,20 +11,12 @@ import numpy as np
 import onnx
 from onnx import TypeProto, numpy_helper
 
-from onnxtool.backends import feeds
 from onnxtool.backends.base import Backend
-from onnxtool.backends.build import Build
-from onnxtool.backends.iree.backend import Iree
-from onnxtool.backends.onnxruntime.backend import OnnxRuntime
-from onnxtool.backends.openvino.backend import OpenVino
-from onnxtool.backends.program import Program
-from onnxtool.core import cleanup, worker
 from onnxtool.core.display import printable
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
-from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.reduce.smallest import Specimen
 from onnxtool.experiment.closeness import MASK, beside_mask
+from onnxtool.experiment.failing_piece import FailingPiece
 from onnxtool.experiment.failure import own_words
 from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
@@ -37,7 +27,8 @@ _TITLE = "# Bug report"
 _HEAD = '''\
 """Shows the fault that README.md describes. The exit status is 0 once it is mended."""
 
-{standard}
+from __future__ import annotations
+
 from pathlib import Path
 
 import numpy as np
@@ -53,35 +44,10 @@ def read(file, kind="Tensor"):
     return getattr(numpy_helper, unpack[kind])(proto)
 
 
+model = here / {file!r}
 inputs = {inputs}
+
 '''
-_ONNXRUNTIME = """
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-import onnxruntime
-
-options = onnxruntime.SessionOptions()
-{settings}
-session = onnxruntime.InferenceSession(here / "model.onnx", options, [{provider!r}], enable_fallback=False)
-"""
-_OPENVINO = """
-sys.modules["openvino_telemetry"] = None  # or the import reports home
-import openvino
-
-core = openvino.Core()
-compiled = core.compile_model(core.read_model(here / "{file}"), {device!r}, {config!r})
-"""
-_PROGRAM = """
-for command in {commands!r}:
-    subprocess.run([word.replace("@HERE@", str(here)) for word in command], check=True)
-"""
-_IREE = """
-import iree.runtime
-
-module = iree.runtime.load_vm_flatbuffer((here / "model.vmfb").read_bytes(), driver="local-sync")
-results = module[{function!r}](*inputs.values())
-names = {names!r}
-outputs = dict(zip(names, results if len(names) > 1 else [results]))
-"""
 _NUMBERS = """
 
 def check(name, actual, expected):
@@ -103,30 +69,22 @@ for name, expected in {expected}.items():
 
 
 def write_report(
-    folder: Path, specimen: Specimen, findings: list[Problem], backend: Backend, weights: str
+    folder: Path, piece: FailingPiece, findings: list[Problem], backend: Backend, weights: str
 ) -> None:
     """Fill `folder`, which must exist. `weights` is a sentence on where they come from."""
-    graph = specimen.graph
+    graph = piece.graph
     graph.write(folder / _file_name(graph))
-    inputs = _write_values(folder, "input", graph.inputs, specimen.inputs)
-    expected = _write_values(folder, "output", graph.outputs, specimen.expected)
+    inputs = _write_values(folder, "input", graph.inputs, piece.inputs)
+    expected = _write_values(folder, "output", graph.outputs, piece.expected)
     files = {
-        "log.txt": own_words(Outcome("error", log=specimen.log)) + "\n",
+        "log.txt": own_words(Outcome("error", log=piece.log)) + "\n",
         "versions.txt": _versions(backend),
     }
-    runs = bool(specimen.inputs) or not graph.inputs
-    measured = findings[0].evidence == "measured"
-    if measured and (body := _body(backend, specimen, runs=runs, compiles=findings[0].stage != "compile")):
-        used = [
-            f"import {name}"
-            for name in ("os", "subprocess", "sys")
-            if f"\n{name}." in body.replace("    ", "")
-        ]
-        numbers = _numbers(specimen, expected) if specimen.expected else ""
-        head = _HEAD.format(standard="\n".join(used), inputs=inputs)
+    runs = bool(piece.inputs) or not graph.inputs
+    if not backend.predicts and (body := backend.script(graph, runs=runs and backend.runs_models)):
+        numbers = _numbers(piece, expected) if piece.expected else ""
+        head = _HEAD.format(file=_file_name(graph), inputs=inputs)
         files["reproduce.py"] = f'{head}{body}{numbers}print("The fault did not show.")\n'
-        if "\nimport feeds\n" in body:
-            files["feeds.py"] = inspect.getsource(feeds)
     files["README.md"] = _readme(graph, findings, backend, weights, files)
     for name, content in files.items():
         (folder / name).write_text(content, encoding="utf-8")
@@ -136,15 +94,15 @@ def _file_name(graph: Graph) -> str:
     return f"model{graph.suffix}"
 
 
-def _numbers(specimen: Specimen, expected: str) -> str:
+def _numbers(piece: FailingPiece, expected: str) -> str:
     """The lines that judge the outputs as `compare` does."""
-    floats = (x for x in specimen.expected.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
+    floats = (x for x in piece.expected.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
     masked = any(map(beside_mask, floats))
     return _NUMBERS.format(
         expected=expected,
         unmasked=f" & (expected > {MASK:g})" * masked,
-        rtol=specimen.tolerance if masked else 0,
-        atol=specimen.tolerance,
+        rtol=piece.tolerance if masked else 0,
+        atol=piece.tolerance,
     )
 
 
@@ -172,57 +130,6 @@ def _stored(item: Any, type_: TypeProto | None) -> Any:
     return (
         numpy_helper.from_dict(item) if isinstance(item, dict) else numpy_helper.from_array(np.asarray(item))
     )
-
-
-def _body(backend: Backend, specimen: Specimen, *, runs: bool, compiles: bool) -> str:
-    """The lines that compile the model and, if it `runs`, set `outputs`; none for an unknown backend."""
-    items = [*specimen.inputs.values(), *specimen.expected.values()]
-    awkward = any(
-        feeds.is_foreign(item) or getattr(item, "dtype", None) == np.dtype(object) for item in items
-    )
-    names = [value.name for value in specimen.graph.outputs]
-    if type(backend) is OnnxRuntime:
-        start = _ONNXRUNTIME.format(provider=backend.provider, settings=_settings(backend))
-        plain = f"names = {names!r}\noutputs = dict(zip(names, session.run(names, inputs)))\n"
-        run = "\nimport feeds\n\noutputs = feeds.run_onnxruntime(session, inputs)\n" if awkward else plain
-        return start + run * runs
-    if type(backend) is OpenVino:
-        start = _OPENVINO.format(
-            device=backend.device, config=backend.config(), file=_file_name(specimen.graph)
-        )
-        plain = f"outputs = dict(zip({names!r}, compiled(list(inputs.values())).to_tuple()))\n"
-        run = "\nimport feeds\n\noutputs = feeds.run_openvino(compiled, inputs)\n" if awkward else plain
-        return start + run * runs
-    if isinstance(backend, Iree) or (isinstance(backend, Program) and not compiles):
-        start = _PROGRAM.format(commands=_commands(backend, specimen.graph))
-        return start + _IREE.format(function=specimen.graph.proto.graph.name, names=names) * compiles
-    return ""
-
-
-def _settings(backend: OnnxRuntime) -> str:
-    """The lines that stand for the backend's flags, on which a fault may depend."""
-    if not backend.flags:
-        return ""
-    level = worker.value(lambda: backend.options().graph_optimization_level.name, failure="A flag is wrong")
-    entries = (tuple(flag.split("=", 1)) for flag in backend.flags if not flag.startswith("-"))
-    lines = [f"graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}"]
-    lines += [f"add_session_config_entry{entry!r}" for entry in entries]
-    return "".join(f"options.{line}\n" for line in lines)
-
-
-def _commands(backend: Program, graph: Graph) -> list[list[str]]:
-    """What a compiler's launch comes to, with no path of this machine that can be done without."""
-    with cleanup.scratch() as folder:
-        graph.write(folder / "model.onnx")
-        build = Build(graph, lambda: folder / "model.onnx", folder, timeout=TIMEOUT)
-        build.aliases[str(folder)] = "@HERE@"
-        backend.build(build)
-    commands = build.argvs
-    for words in commands:
-        name = Path(words[0]).name
-        if isinstance(backend, Iree) or shutil.which(name) == words[0]:
-            words[0] = name
-    return commands
 
 
 def _versions(backend: Backend) -> str:

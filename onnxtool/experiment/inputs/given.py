@@ -6,7 +6,6 @@ import os
 import re
 import zipfile
 from collections.abc import Mapping
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +15,29 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from onnxtool.core.errors import InputError, did_you_mean
-from onnxtool.experiment.inputs.seeded import seeded_inputs
+from onnxtool.experiment.inputs.seeded import completed
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.graph.types import dtype_name, dtype_of, is_float, is_tensor, shape_of, shape_text, type_text
 
 
 def make_inputs(
-    graph: Graph, given: Any = None, *, shapes: Shapes | None = None, seed: int = 0, side: int | None = None
+    graph: Graph, given: Any = None, *, shapes: Shapes | None = None, seed: int = 0
 ) -> dict[str, Any]:
     """A value for every input, in the model's order and types.
 
-    `given` is a dict, the array of an only input, or the path of an .npz or .npy file or of an ONNX
-    test-data folder. What it leaves out is made up from `seed`, in the sizes that `shapes` names.
-    `side` is for the open sides of an image, and the open length of a spectrogram.
+    What `given` leaves out is made up from `seed`, in the sizes that `shapes` names.
     """
-    if not isinstance(seed, Integral) or seed < 0:
-        raise InputError(f"`seed` is a whole number from 0 up, not {seed!r}.")
-    if shapes:
-        graph = with_shapes(graph, shapes)
+    graph = with_shapes(graph, shapes) if shapes else graph
+    return completed(graph, given_inputs(graph, given), seed)
+
+
+def given_inputs(graph: Graph, given: Any) -> dict[str, Any]:
+    """The user's inputs, read and checked against the model.
+
+    `given` is a dict, the array of an only input, or the path of an .npz or .npy file or of an ONNX
+    test-data folder.
+    """
     types = {value.name: value.declared for value in graph.inputs}
     feeds = {}
     for name, item in _named(graph, given).items():
@@ -46,8 +49,7 @@ def make_inputs(
                 f"It takes: {', '.join(types) or 'nothing'}."
             )
         feeds[name] = _fitted(name, item, types[name])
-    feeds |= seeded_inputs(graph, feeds, int(seed), side)
-    return {name: feeds[name] for name in types}
+    return feeds
 
 
 def _named(graph: Graph, given: Any) -> Mapping[str, Any]:

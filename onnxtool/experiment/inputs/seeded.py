@@ -45,16 +45,25 @@ class Unseeded(InputError):
     """No value can be made up for an input."""
 
 
-def seeded_inputs(
-    graph: Graph, given: Mapping[str, Any], seed: int, side: int | None = None
-) -> dict[str, Any]:
-    """A value for each input that is not in `given`, with sizes that agree with those that are."""
+def completed(graph: Graph, given: Mapping[str, Any], seed: int, side: int | None = None) -> dict[str, Any]:
+    """`given`, and a value for each other input, with sizes that agree with those of the given ones.
+
+    `side` is for the open sides of an image, and the open length of a spectrogram.
+    """
     maker = _Maker(graph, given, side)
     return {
-        value.name: maker.make(value, value.declared, np.random.default_rng([seed, position]))
+        value.name: given[value.name]
+        if value.name in given
+        else maker.make(value, value.declared, np.random.default_rng([seed, position]))
         for position, value in enumerate(graph.inputs)
-        if value.name not in given
     }
+
+
+def free_images(graph: Graph, given: Mapping[str, Any]) -> dict[str, int]:
+    """The rank of each input whose made-up shape depends on `side`."""
+    small, large = _Maker(graph, given, 1), _Maker(graph, given, 2)
+    shapes = {v.name: (small.shape(v, v.declared), large.shape(v, v.declared)) for v in graph.inputs}
+    return {name: len(one) for name, (one, other) in shapes.items() if one != other and name not in given}
 
 
 class _Maker:
@@ -88,7 +97,7 @@ class _Maker:
             return self.make(value, type_.optional_type.elem_type, random)
         if type_ is not None and type_.HasField("sequence_type"):
             return [self.make(value, type_.sequence_type.elem_type, random) for _ in range(3)]
-        dtype, shape = dtype_of(type_), self._shape(value, type_)
+        dtype, shape = dtype_of(type_), self.shape(value, type_)
         if dtype not in DTYPES.values() or math.prod(shape) > MAX_ELEMENTS:
             raise Unseeded(
                 f"Cannot make up a value for {value.name}, which is {type_text(type_)}. Pass it in `inputs`."
@@ -105,7 +114,7 @@ class _Maker:
             numbers = self._integers(value, dtype, shape, random)
         return np.asarray(numbers).astype(helper.tensor_dtype_to_np_dtype(dtype))
 
-    def _shape(self, value: Value, type_: TypeProto | None) -> tuple[int, ...]:
+    def shape(self, value: Value, type_: TypeProto | None) -> tuple[int, ...]:
         dims = shape_of(type_)
         if dims is None:
             return (1, _LENGTH)

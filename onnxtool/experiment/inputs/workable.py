@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from onnxtool.backends.references import references
 from onnxtool.core import progress
-from onnxtool.experiment.inputs.given import make_inputs
+from onnxtool.experiment.inputs.given import given_inputs
+from onnxtool.experiment.inputs.seeded import completed, free_images
+from onnxtool.experiment.trials import Trials
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.types import shape_text
 
@@ -13,26 +14,25 @@ _SIDES_BY_RANK = {4: (224, 256, 384, 512, 640, 32, 28), 3: (3000, 128, 512)}
 
 
 def workable_inputs(
-    graph: Graph, given: Any, seed: int, timeout: float | None
+    graph: Graph, given: Any, seed: int, reference: Trials
 ) -> tuple[dict[str, Any], list[str]]:
     """`make_inputs`, with larger images or spectrograms if the model needs them, and a note if it did."""
-    feeds = make_inputs(graph, given, seed=seed)
-    probe = make_inputs(graph, given, seed=seed, side=1)
-    free = [name for name in feeds if getattr(feeds[name], "shape", ()) != getattr(probe[name], "shape", ())]
-    sides = _SIDES_BY_RANK.get(max((feeds[name].ndim for name in free), default=0))
+    given = given_inputs(graph, given)
+    feeds, free = completed(graph, given, seed), free_images(graph, given)
+    sides = _SIDES_BY_RANK.get(max(free.values(), default=0))
     if not sides:
         return feeds, []
-    runner = references(None, graph)[0]
+    first = next(iter(free))
     with progress.unlogged():
         progress.report("Trying the made-up inputs")
-        if runner.run(graph, feeds, timeout=timeout).ok or not runner.attempt(graph, timeout=timeout).ok:
+        if reference.run(graph, feeds).ok or not reference.compile(graph).ok:
             return feeds, []
         for side in sides:
-            other = make_inputs(graph, given, seed=seed, side=side)
-            if runner.run(graph, other, timeout=timeout).ok:
-                failed, chosen = (shape_text(each[free[0]].shape) for each in (feeds, other))
+            other = completed(graph, given, seed, side)
+            if reference.run(graph, other).ok:
+                failed, chosen = (shape_text(each[first].shape) for each in (feeds, other))
                 return other, [
-                    f"The model leaves sizes of {free[0]} open, but fails at {failed} even on the reference. "
+                    f"The model leaves sizes of {first} open, but fails at {failed} even on the reference. "
                     f"It was given {chosen}."
                 ]
     return feeds, []

@@ -1,10 +1,10 @@
-"""The small values that are known before a model runs, such as computed shapes and axes."""
+"""What is known before a model runs: which values, and the small ones themselves, such as shapes and axes."""
 
 from __future__ import annotations
 
+import contextlib
 import math
-import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,22 +12,43 @@ from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper, numpy_h
 
 from onnxtool.core import worker
 from onnxtool.core.errors import ModelError
-from onnxtool.graph import schemas, walk
+from onnxtool.graph import schemas
+from onnxtool.graph.analysis.evaluate import RANDOM_OPS, can_evaluate, evaluate
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value, opsets_of
 from onnxtool.graph.types import dtype_of, static_shape
 
 MAX_ELEMENTS = 1024
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 
 
-def misjudged(op: str, opset: int | None) -> bool:
-    """Whether onnx's evaluator gets corners of this op wrong, so that it must not fold it."""
-    if op in ("Softmax", "LogSoftmax", "Hardmax"):
-        return (opset or 0) < 13
-    return op in ("BatchNormalization", "ConvTranspose", "LRN") or op.endswith("Pool")
+def is_random(graph: Graph, node: Node) -> bool:
+    def training(dropout: Node) -> bool:
+        mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
+        with contextlib.suppress(ModelError):  # it is computed, or its file is missing
+            return mode is not None and bool(graph.array(mode).any())
+        return True
+
+    return any(n.op in RANDOM_OPS or (n.op == "Dropout" and training(n)) for n in node.within())
+
+
+def known_before_running(graph: Graph, sized: Callable[[Value], bool] | None = None) -> set[Value]:
+    """The stored values, and those that follow from them and from the shapes of the values that are `sized`.
+
+    By default those are the values whose shapes are static.
+    """
+    sized = sized or (lambda value: static_shape(graph.types.get(value)) is not None)
+    known = {value for value in graph.index.values if value.initializer is not None}
+    for top in graph.order:
+        for node in (top, *top.inner()):
+            measures = node.op in ("Shape", "ShapeOf", "Size") and node.reads and sized(node.reads[0])
+            if measures or (known.issuperset(node.reads) and not is_random(graph, node)):
+                known.update(node.writes)
+    return known
+
+
+def constant_nodes(graph: Graph) -> set[Node]:
+    """The nodes whose outputs follow from stored tensors and static shapes alone."""
+    return {value.producer for value in known_before_running(graph) if value.producer}
 
 
 def computed_constants(graph: Graph, types: Mapping[Value, TypeProto]) -> dict[Value, TensorProto]:
@@ -63,10 +84,10 @@ def computed_constants(graph: Graph, types: Mapping[Value, TypeProto]) -> dict[V
 
     for top in graph.order:
         for node in (top, *top.inner()):
-            plain = not (node.domain or node.bodies or node.is_constant or node.op in RANDOM_OPS)
+            plain = not (node.domain or node.bodies or node.is_constant)
             if (
                 plain
-                and not misjudged(node.op, node.opset)
+                and can_evaluate(node.proto)
                 and schemas.schema_of(node)
                 and all(map(small, node.writes))
             ):
@@ -82,25 +103,14 @@ def computed_constants(graph: Graph, types: Mapping[Value, TypeProto]) -> dict[V
 
 
 def _evaluate(plan: ModelProto) -> GraphProto:
-    from onnx.reference import ReferenceEvaluator
-
-    opsets = opsets_of(plan)
     arrays: dict[str, Any] = {tensor.name: numpy_helper.to_array(tensor) for tensor in plan.graph.initializer}
     for info in plan.graph.input:
         arrays[info.name] = np.broadcast_to(False, static_shape(info.type) or ())
     found = GraphProto()
-    for node in walk.nodes(plan.graph):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                feeds = {name: arrays[name] for name in node.input if name}
-                outputs = [name for name in node.output if name]
-                graph = helper.make_graph(
-                    [node], "", [], list(map(helper.make_empty_tensor_value_info, outputs))
-                )
-                results = ReferenceEvaluator(graph, opsets=opsets).run(None, feeds)
-            for name, result in zip(outputs, results, strict=True):
+    for node in plan.graph.node:
+        with contextlib.suppress(Exception):  # what the evaluator cannot compute is simply not known
+            results = evaluate(node, [arrays[name] if name else None for name in node.input], opsets_of(plan))
+            for name, result in zip(filter(None, node.output), results, strict=True):
                 found.initializer.append(numpy_helper.from_array(np.asarray(result), name))
                 arrays[name] = result
-        except Exception:
-            continue  # what the evaluator cannot compute is simply not known
     return found

@@ -3,9 +3,11 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from onnx import FunctionProto, GraphProto, TensorProto, defs
+from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, checker, defs, shape_inference
 
+from onnxtool.core import worker
 from onnxtool.core.errors import ModelError, did_you_mean
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.graph import schemas, walk
@@ -14,6 +16,11 @@ from onnxtool.graph.index import Node, Scope, in_order
 from onnxtool.graph.io import wire
 from onnxtool.graph.io.weights import ZEROS, location
 from onnxtool.graph.types import DTYPES, ONLY_IN_IR, bits, dtype_name, dtype_of, is_tensor, tensor_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatedName(Problem):
+    among: str  # "nodes", "inputs" or "initializers"
 
 
 def faults(graph: Graph) -> list[Problem]:
@@ -125,7 +132,8 @@ def _names(scope: Scope) -> Iterator[Problem]:
         repeated = [name for name, times in Counter(names).items() if name and times > 1]
         if repeated:
             more = f", and {len(repeated) - 1} more names are repeated" if repeated[1:] else ""
-            yield _fault("name", f"Several {kind}{_where(scope)} share the name {repeated[0]}{more}.")
+            message = f"Several {kind}{_where(scope)} share the name {repeated[0]}{more}."
+            yield RepeatedName(stage="read", cause="name", message=message, among=kind)
 
 
 def _ends(scope: Scope) -> Iterator[Problem]:
@@ -187,3 +195,27 @@ def _schema_fault(node: Node, schema: defs.OpSchema) -> Problem | None:
         if attribute.required and name not in given:
             return node.problem("read", "attribute", f"{op} needs the attribute {name}.")
     return None
+
+
+def onnx_objection(graph: Graph, *, strict: bool = False) -> str:
+    """What onnx's own checker holds against a model; empty if nothing. With `strict`, its inference too.
+
+    No weight is read. It is native code that a damaged model can crash, so it runs in the worker.
+    """
+    outcome = worker.call(_objection, graph.proto, strict, lane="shapes")
+    return " ".join((outcome.value if outcome.ok else outcome.message).split())
+
+
+def _objection(model: ModelProto, strict: bool) -> str:
+    light = walk.copy(model)
+    for tensor in walk.tensors(light):
+        if location(tensor) is not None:  # the checker looks for no file behind a location with `#`
+            tensor.ClearField("external_data")
+            tensor.external_data.add(key="location", value="#elsewhere")
+    try:
+        checker.check_model(light)
+        if strict:
+            shape_inference.infer_shapes(light, check_type=True, strict_mode=True)
+    except (checker.ValidationError, shape_inference.InferenceError) as error:
+        return str(error)
+    return ""

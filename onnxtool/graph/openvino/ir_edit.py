@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from onnx import TypeProto
@@ -143,6 +143,13 @@ def read_types(xml: bytes, weights: Path | None) -> dict[str, list[TypeProto]]:
             ]
             for op in _ops(openvino.Core().read_model(lay_out(folder, xml, weights)))
         }
+
+
+def reader_lacks(error: str) -> Literal["op", "opset", None]:
+    """What an error of `read_types` says that this OpenVINO does not know."""
+    if "from unsupported opset" in error:
+        return "opset"
+    return "op" if "doesn't contain the operation" in error else None
 
 
 def _ops(model: Any) -> Iterator[Any]:

@@ -37,7 +37,7 @@ def rebuild_onnx(content):
     """`rebuild` straight from ONNX, then from its IR; nothing if OpenVINO does not read the model."""
     import openvino as ov
 
-    from onnxtool.backends.openvino.backend import core
+    from onnxtool.backends.openvino.driver import core
 
     try:
         model = core().read_model(content)

@@ -6,7 +6,8 @@ import pytest
 from openvino import opset13 as ops
 
 import onnxtool as ot
-from onnxtool.backends.openvino.backend import OpenVino, core
+from onnxtool.backends.openvino.backend import OpenVino
+from onnxtool.backends.openvino.driver import core
 from tests import ir
 from tests.support import parse
 

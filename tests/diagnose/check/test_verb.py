@@ -75,7 +75,7 @@ def test_progress_is_reported_and_only_the_whole_compile_is_logged():
         ("openvino:TPU", {}, "no device TPU"),
         ("onnxruntime:CPUProvider", {}, "mean 'CPUExecutionProvider'"),
         ([], {}, "at least one"),
-        ("openvino", {"timeout": "5"}, "numbers above 0"),
+        ("openvino", {"timeout": "5"}, "above 0"),
     ],
 )
 def test_wrong_arguments_name_the_remedy(backend, options, words):

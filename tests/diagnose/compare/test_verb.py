@@ -5,12 +5,13 @@ import onnx
 import pytest
 
 import onnxtool as ot
-from onnxtool.backends.catalog import resolve
+from onnxtool.backends.references import Evaluator
 from onnxtool.core import worker
 from onnxtool.diagnose.compare import reference_panel, values
+from onnxtool.experiment import setup
 from onnxtool.experiment.inputs.given import make_inputs
 from tests.flawed import Flawed, Noisy
-from tests.support import CASES, cases, parse
+from tests.support import CASES, cases, parse, trials
 
 CHAIN = parse("""g (float[n, 6] x) => (float[n, 6] y) {
     a = Tanh(x)
@@ -146,8 +147,9 @@ def test_the_wrong_node_inside_a_body(owner):
 
 def test_a_reference_that_is_outvoted(monkeypatch):
     # The first reference is the flawed one here, and the evaluator sides with OpenVINO.
-    usual = [Flawed("Exp", "Cosh"), reference_panel.Evaluator()]
-    monkeypatch.setattr(reference_panel, "references", lambda *_: usual)
+    usual = [Flawed("Exp", "Cosh"), Evaluator()]
+    for module in (reference_panel, setup):
+        monkeypatch.setattr(module, "references", lambda *_: usual)
     result = ot.compare(CHAIN, "openvino")
     assert result.ok and "disagree on 1 node" in result.headline
     assert any("flawed is outvoted" in note for note in result.notes)
@@ -232,7 +234,7 @@ def test_names_stay_text_and_json_stays_valid():
 def test_the_outputs_shown_are_those_of_the_untouched_model():
     backend = Flawed("Sin", "Cos", after="Neg")
     graph = ot.load(CHAIN).graph
-    untouched = resolve(backend).run(graph, make_inputs(graph), timeout=None).value["y"]
+    untouched = trials(backend).run(graph, make_inputs(graph)).value["y"]
     np.testing.assert_equal(ot.compare(CHAIN, backend).values("y").actual, untouched)
 
 

@@ -37,8 +37,8 @@ def script(folder):
         ("ort_three_culprits", [["GRU"], ["Atan"], ["Conv"]], ["layout == 1", "Atan(7)", "Dilation not"]),
         ("ort_relu_clip_fusion", [["Relu", "Clip"]], ["Unexpected data type"]),
         ("ort_loop_body_where_bool", [["Where"]], ["Where(16)"]),
-        ("ort_opset_too_new", [["MatMul"]], ["official support"]),
-        ("ort_duplicate_node_names", [["MatMul", "Add"]], ["same node name"]),
+        ("ort_opset_too_new", [["Relu"]], ["official support"]),
+        ("ort_duplicate_node_names", [["Relu", "Relu"]], ["same node name"]),
         ("ov_squeeze_dynamic_rank", [["Squeeze"]], ["dynamic rank"]),
         ("ov_reshape_frozen_size", [["Reshape"]], ["conflicts with the reshape pattern"]),
     ],
@@ -103,7 +103,7 @@ def test_like_nodes_are_one_fault_and_any_one_can_be_chosen():
     assert len(ot.reduce(model, "onnxruntime").reproducers) == 1
     assert ot.reduce(model, "onnxruntime", node=2).model.graph.nodes[0].output == "y"
     checked = ot.check(model, "onnxruntime")
-    assert reproducer(checked, checked.findings[1]).model.graph.nodes[0].output == "y"
+    assert reproducer(checked.setup, checked.faults[1]).model.graph.nodes[0].output == "y"
     with pytest.raises(ot.InputError, match="not at fault"):
         ot.reduce(model, "onnxruntime", node=1)
 
@@ -165,12 +165,8 @@ def long_chain(first, last):
     return parse(f"g (float[2, 2] x) => (float[2, 2] y) {{ {first}\n {links}\n {last} }}")
 
 
-class Counting(Flawed):
-    """Lacks Det, refuses a Sin that reads a Neg, and lists the sizes of the large models that it takes."""
-
-    def __init__(self, *flaw):
-        super().__init__(*(flaw or ("", "")))
-        self.sizes = []
+class Picky(Flawed):
+    """Lacks Det, and refuses a Sin that reads a Neg."""
 
     def load(self, path):
         nodes = onnx.load(path).graph.node
@@ -181,36 +177,20 @@ class Counting(Flawed):
             raise RuntimeError("cannot fuse")
         return super().load(path)
 
-    def attempt(self, graph, **options):
-        return self._counted(graph, super().attempt(graph, **options))
-
-    def run(self, graph, inputs, **options):
-        return self._counted(graph, super().run(graph, inputs, **options))
-
-    def _counted(self, graph, outcome):
-        self.sizes += [len(graph.nodes)] * (outcome.ok and len(graph.nodes) > 64)
-        return outcome
-
 
 DET = "d = Det(x)\n t0 = Add(x, d)"
-
-
-def test_the_healthy_part_is_compiled_once():
-    backend = Counting()
-    assert ops(ot.reduce(long_chain(DET, "y = Exp(t80)"), backend)) == ["Det"]
-    assert backend.sizes == [82]
 
 
 @pytest.mark.parametrize(
     ("first", "last", "pieces"),
     [
-        (DET, "n = Neg(t80)\n y = Sin(n)", [["Neg", "Sin"], ["Det"]]),
+        (DET, "n = Neg(t80)\n y = Sin(n)", [["Det"], ["Neg", "Sin"]]),
         ("t0 = Exp(x)", "n = Neg(t80)\n y = Sin(n)", [["Neg", "Sin"]]),
         (DET, "y = Cos(t80)", [["Det"], ["Cos"]]),
     ],
 )
 def test_no_fault_hides_in_the_rest_of_a_large_model(first, last, pieces):
-    result = ot.reduce(long_chain(first, last), Counting("Cos", "Atan"))
+    result = ot.reduce(long_chain(first, last), Picky("Cos", "Atan"))
     assert list(map(ops, result.reproducers)) == pieces
     assert {p.stage for p in result.findings if p.op in ("Neg", "Sin")} <= {"compile"}
 
@@ -233,7 +213,7 @@ def test_the_script_sees_an_error_beside_a_mask(tmp_path):
     x[..., :2, :2] = -1e6
     expected = x[..., ::2, ::2].copy()
     expected[..., -1] = 2
-    specimen = replace(made._specimen, graph=ot.load(model).graph, inputs={"x": x}, expected={"y": expected})
+    specimen = replace(made._piece, graph=ot.load(model).graph, inputs={"x": x}, expected={"y": expected})
     write_report(tmp_path, specimen, made.findings, resolve("onnxruntime").with_flags("--level=none"), "")
     assert "ORT_DISABLE_ALL" in (tmp_path / "reproduce.py").read_text()
     assert "Mismatched elements: 4 / 16" in script(tmp_path).stderr

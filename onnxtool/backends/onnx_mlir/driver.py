@@ -6,17 +6,28 @@ import ctypes
 import json
 import math
 import sys
+import weakref
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_void_p
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import helper
-
-from onnxtool.backends.base import Feeds
-from onnxtool.core.errors import InputError
 
 _ENTRY = "run_main_graph"
+_NUMBERS = {
+    "f4": 1,
+    "u1": 2,
+    "i1": 3,
+    "u2": 4,
+    "i2": 5,
+    "i4": 6,
+    "i8": 7,
+    "?": 9,
+    "f2": 10,
+    "f8": 11,
+    "u4": 12,
+    "u8": 13,
+}
+_TYPES: dict[Any, int] = {np.dtype(code): number for code, number in _NUMBERS.items()}  # as ONNX numbers them
 _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
     _ENTRY: (c_void_p, [c_void_p]),
     "omInputSignature": (c_char_p, [c_char_p]),
@@ -32,28 +43,33 @@ _FUNCTIONS: dict[str, tuple[Any, list[Any]]] = {
 }
 
 
-def run(path: Path, inputs: Feeds) -> dict[str, Any]:
-    library = ctypes.CDLL(str(path), use_errno=True)
-    try:
-        for name, (result, arguments) in _FUNCTIONS.items():
-            function = getattr(library, name)
-            function.restype, function.argtypes = result, arguments
-        return _call(library, inputs)
-    finally:
+class Library:
+    def __init__(self, path: str) -> None:
+        self.functions: Any = ctypes.CDLL(path, use_errno=True)
         if sys.platform != "win32":  # or a library that is rebuilt at this path would never be read
-            ctypes.CDLL(None).dlclose(c_void_p(library._handle))
+            weakref.finalize(self, ctypes.CDLL(None).dlclose, c_void_p(self.functions._handle))
+        for name, (result, arguments) in _FUNCTIONS.items():
+            function = getattr(self.functions, name)
+            function.restype, function.argtypes = result, arguments
 
 
-def _call(library: Any, inputs: Feeds) -> dict[str, Any]:
+def load(path: str) -> Library:
+    return Library(path)
+
+
+def run(loaded: Library, inputs: dict[str, Any]) -> dict[str, Any]:
+    library = loaded.functions
     wanted, results = (
         [item["name"] for item in json.loads(signature(_ENTRY.encode()))]
         for signature in (library.omInputSignature, library.omOutputSignature)
     )
     if missing := [name for name in wanted if name not in inputs]:
-        raise InputError(f"The library needs the input {missing[0]!r}. It takes: {', '.join(wanted)}.")
+        raise ValueError(f"The library needs the input {missing[0]!r}. It takes: {', '.join(wanted)}.")
+    if any(
+        isinstance(inputs[name], tuple) or np.asarray(inputs[name]).dtype not in _TYPES for name in wanted
+    ):
+        raise TypeError("onnxtool passes only numeric tensors of numpy's own types to a library of onnx-mlir")
     arrays = [np.asarray(inputs[name], order="C") for name in wanted]  # the tensors only borrow their data
-    if any(array.dtype.kind in "OSU" for array in arrays):
-        raise TypeError("onnxtool passes only numeric tensors to a library of onnx-mlir")
     tensors = (c_void_p * len(arrays))(*(_tensor(library, array) for array in arrays))
     given = library.omTensorListCreate(tensors, len(arrays))
     made = getattr(library, _ENTRY)(given)
@@ -69,12 +85,12 @@ def _call(library: Any, inputs: Feeds) -> dict[str, Any]:
 
 def _tensor(library: Any, array: np.ndarray[Any, Any]) -> int:
     shape = (c_int64 * array.ndim)(*array.shape)
-    dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+    dtype = _TYPES[array.dtype]
     return library.omTensorCreate(array.ctypes.data, shape, array.ndim, dtype)
 
 
 def _array(library: Any, tensor: int) -> np.ndarray[Any, Any]:
     shape = library.omTensorGetShape(tensor)[: library.omTensorGetRank(tensor)]
-    dtype = helper.tensor_dtype_to_np_dtype(library.omTensorGetDataType(tensor))
+    dtype = {number: dtype for dtype, number in _TYPES.items()}[library.omTensorGetDataType(tensor)]
     data = ctypes.string_at(library.omTensorGetDataPtr(tensor), math.prod(shape) * dtype.itemsize)
     return np.frombuffer(data, dtype).reshape(shape).copy()

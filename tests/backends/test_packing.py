@@ -3,14 +3,13 @@ import pytest
 from onnx import TensorProto, helper
 
 import onnxtool as ot
-from onnxtool.backends.catalog import resolve
-from tests.support import parse
+from tests.support import parse, trials
 
 BACKENDS = pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
 
 
 def run(backend, text, **inputs):
-    outcome = resolve(backend).run(ot.load(parse(text, opset=21)).graph, inputs, timeout=None)
+    outcome = trials(backend).run(ot.load(parse(text, opset=21)).graph, inputs)
     assert outcome.ok, outcome.text
     return outcome.value
 

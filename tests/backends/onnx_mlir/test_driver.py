@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import onnxtool as ot
-from tests.support import missing, parse
+from tests.support import missing, parse, trials
 
 
 @pytest.fixture(scope="module")
@@ -36,4 +36,4 @@ def test_refusal_abort_and_missing_input_are_errors_that_say_why(library):
 def test_the_backend_runs_what_it_built(library, installed):
     shutil.copy(library, installed.state)
     graph = ot.load(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")).graph
-    assert ot.OnnxMlir().run(graph, {"x": np.float32([1, -2])}, timeout=None).value["y"].tolist() == [-1, 2]
+    assert trials(ot.OnnxMlir()).run(graph, {"x": np.float32([1, -2])}).value["y"].tolist() == [-1, 2]

@@ -1,4 +1,4 @@
-"""Unique names for what a converter writes."""
+"""Unique names for what is built."""
 
 from collections import Counter
 from collections.abc import Iterable

@@ -1,0 +1,110 @@
+"""Loads and runs models with OpenVINO."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+# The element types that numpy lacks, with their numbers in ONNX.
+_PACKED = {"bf16": 16, "f8e4m3": 17, "f8e5m2": 19, "u4": 21, "i4": 22, "f4e2m1": 23, "f8e8m0": 24, "u2": 25}
+
+
+def _library() -> Any:
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]  # or the import reports home
+    import openvino
+
+    return openvino
+
+
+@functools.cache
+def core() -> Any:
+    return _library().Core()
+
+
+def describe() -> dict[str, Any]:
+    return {"version": _library().__version__.partition("-")[0], "devices": core().available_devices}
+
+
+def load(path: str, device: str, config: dict[str, str]) -> Any:
+    return core().compile_model(core().read_model(path), device, config)
+
+
+def run(compiled: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    # An input can lose its name to an Identity or Dropout behind it; then its position tells.
+    unclaimed = [name for name in inputs if not any(name in port.names for port in compiled.inputs)]
+    feeds = {}
+    for index, port in enumerate(compiled.inputs):
+        name = next((name for name in inputs if name in port.names), None) or unclaimed.pop(0)
+        feeds[index] = _tensor(inputs[name], port)
+    request = compiled.create_infer_request()
+    arrays = request.infer(feeds)
+    results: dict[str, Any] = {}
+    for index, port in enumerate(compiled.outputs):
+        item = arrays[index]
+        if dtype := _PACKED.get(port.element_type.get_type_name()):
+            item = dtype, list(request.get_output_tensor(index).shape), item.tobytes()
+        elif item.dtype.kind == "U":
+            item = item.astype(object)
+        # An output can lose its name too, but its Result node is still called after it.
+        for name in port.names:
+            results.setdefault(name, item)
+        name, suffix, _ = port.node.friendly_name.rpartition("/sink_port_")
+        if suffix:
+            results.setdefault(name, item)
+    return results
+
+
+def _tensor(item: Any, port: Any) -> Any:
+    if isinstance(item, tuple):
+        _, shape, data = item
+        tensor = _library().Tensor(port.element_type, list(shape))
+        tensor.data.reshape(-1).view(np.uint8)[:] = np.frombuffer(data, np.uint8)
+        return tensor
+    array = np.asarray(item)
+    return array.astype(str) if array.dtype == object else array
+
+
+def convert(
+    path: str, out: str, sizes: dict[str, list[int]], half: bool, device: str, config: dict[str, str]
+) -> tuple[list[dict[str, Any]], list[dict[str, str]], dict[str, str]]:
+    """Write IR. Returns its operations, the kernels that they compile to, and each operation's device."""
+    print(f"Reading {path}")
+    model = core().read_model(path)
+    names = [(*port.names, port.node.friendly_name) for port in model.inputs]
+    if given := {i: sizes[name] for i, own in enumerate(names) for name in own if name in sizes}:
+        model.reshape(given)
+    listed = operations(model.get_ordered_ops())
+    print(f"Compiling {len(listed):,} operations for {device}")
+    compiled = core().compile_model(model, device, config)
+    used = compiled.get_property("EXECUTION_DEVICES")
+    used = [used] if isinstance(used, str) else list(used)
+    devices = core().query_model(model, device, config) if len(used) > 1 else {}
+    kernels = [
+        {key: value.astype(str) for key, value in kernel.get_rt_info().items()}
+        | {"name": kernel.friendly_name, "device": used[0]}
+        for kernel in compiled.get_runtime_model().get_ordered_ops()
+    ]
+    print(f"Writing {out} with {'float16' if half else 'unchanged'} weights")
+    _library().save_model(model, out, compress_to_fp16=half)
+    return listed, kernels, dict(devices)
+
+
+def operations(nodes: list[Any]) -> list[dict[str, Any]]:
+    """OpenVINO's nodes as plain data. `reader` is the position of a node that reads this one."""
+    readers: dict[int, int] = {}
+    for position, node in enumerate(nodes):
+        for port in node.input_values():
+            readers.setdefault(port.get_node().get_instance_id(), position)
+    return [
+        {
+            "name": node.get_friendly_name(),
+            "op": node.get_type_name(),
+            "version": node.get_type_info().version_id,
+            "tensors": tuple(tuple(sorted(port.get_names())) for port in node.outputs()),
+            "reader": readers.get(node.get_instance_id()),
+        }
+        for node in nodes
+    ]

@@ -1,0 +1,84 @@
+"""What `check` returns, for one backend and for several."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from onnxtool.core.display import count
+from onnxtool.core.problems import Problem
+from onnxtool.core.result import Result
+from onnxtool.diagnose.check.diagnosis import Diagnosis
+from onnxtool.experiment.result import FaultsResult
+from onnxtool.experiment.setup import Setup
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class CheckResult(FaultsResult):
+    """`ok`, `problems`, their `summary`, and the backend's `log` for the whole model."""
+
+    def __init__(self, setup: Setup, diagnosis: Diagnosis, seconds: float) -> None:
+        faults = diagnosis.faults
+        self.predicted = setup.backend.predicts and all(fault.evidence == "table" for fault in faults)
+        if self.predicted:
+            claim = f"is predicted {'not to' if faults else 'to'} compile on"
+        else:
+            claim = "does not compile on" if faults else "compiles on"
+        super().__init__(setup, faults, claim, [*diagnosis.notes, *setup.backend.notes])
+        self.findings.sort(key=lambda row: -1 if row.node is None else row.node)
+        self.log = diagnosis.outcome.text
+        self.seconds = seconds
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"predicted": self.predicted}
+
+
+class CheckResults(Result):
+    """The checks of one model on several backends. `results["openvino"]` is one of them."""
+
+    def __init__(self, results: Sequence[CheckResult]) -> None:
+        self.results = {result.backend: result for result in results}
+        self.model = results[0].model
+        passed = sum(result.ok for result in results)
+        headline = f"{self.model.name} compiles on {passed} of {count(len(results), 'backend')}"
+        findings = [_attributed(p, r) for r in results for p in r.findings]
+        notes = [note for result in results for note in (result.headline, *result.notes)]
+        super().__init__(passed == len(results), headline, findings, notes)
+
+    def __getitem__(self, backend: str) -> CheckResult:
+        return self.results[backend]
+
+    @cached_property
+    def ops(self) -> pd.DataFrame:
+        """A row per op and a column per backend: `ok`, or how many of its nodes fail and why."""
+        table = self.model.ops[["op", "domain", "count"]].copy()
+        nodes = self.model.graph.nodes
+        for name, result in self.results.items():
+            causes: dict[tuple[str, str], Counter[str]] = {}
+            for problem in result.findings:
+                if problem.node is not None:
+                    node = nodes[problem.node]
+                    causes.setdefault((node.op, node.domain), Counter())[problem.cause] += 1
+            table[name] = [
+                ", ".join(f"✘ {number} {cause}" for cause, number in causes.get(key, Counter()).items())
+                or "ok"
+                for key in zip(table["op"], table["domain"], strict=True)
+            ]
+        failing = (table[list(self.results)] != "ok").any(axis=1)
+        return table.loc[failing.sort_values(ascending=False, kind="stable").index].reset_index(drop=True)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"results": [result.to_dict() for result in self.results.values()]}
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return [self.ops, *super()._tables()]
+
+
+def _attributed(problem: Problem, result: CheckResult) -> Problem:
+    """A table's messages already say whose they are."""
+    return problem if result.predicted else replace(problem, message=f"{result.backend}: {problem.message}")

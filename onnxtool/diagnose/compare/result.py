@@ -1,0 +1,181 @@
+"""What `compare` returns."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from onnxtool.backends.base import Backend
+from onnxtool.core import wiring
+from onnxtool.core.display import count, html_card
+from onnxtool.core.errors import InputError, did_you_mean
+from onnxtool.diagnose.check.diagnosis import Diagnosis
+from onnxtool.diagnose.compare import error_plot, error_tables, messages
+from onnxtool.diagnose.compare.investigation import Investigation
+from onnxtool.experiment.closeness import percent, worst
+from onnxtool.experiment.failure import short_reason
+from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.result import FaultsResult
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Pair(NamedTuple):
+    """A tensor on the backend and on the reference; None on a side that did not compute it."""
+
+    actual: Any
+    expected: Any
+
+
+class CompareResult(FaultsResult):
+    """`ok`, `problems`, the `errors` of every tensor, and the `inputs` and `reference` that were used."""
+
+    def __init__(self, scene: Investigation, diagnosis: Diagnosis) -> None:
+        self._scene = scene
+        self.inputs = scene.setup.feeds
+        self.log = scene.whole.text
+        used = [
+            runner for runner, _ in scene.expected.shares().most_common() if scene.panel.is_reference(runner)
+        ]
+        self.reference = used[0].name if used else ""
+        faults = diagnosis.faults + scene.faults
+        notes = [
+            *_notes(scene, used),
+            *scene.notes,
+            *scene.setup.notes,
+            *diagnosis.notes,
+            *scene.backend.notes,
+        ]
+        claim, rest = self._claim(faults)
+        super().__init__(scene.setup, faults, claim, notes, rest)
+
+    @property
+    def coarseness(self) -> float:
+        """The error at the outputs that quantizers and narrow types explain, for onnxtool's own parts."""
+        return max((self._scene.allowed.get(value, 0.0) for value in self.setup.graph.outputs), default=0.0)
+
+    def _claim(self, faults: list[Fault]) -> tuple[str, str | None]:
+        """The headline's words before the backend, and those after it if they are not the count of nodes."""
+        scene, stages = self._scene, {fault.stage for fault in faults}
+        if stages - {"numbers"}:
+            verb = "compile" if stages - {"run", "numbers"} else "run"
+            return f"does not {verb} properly on" if scene.whole.ok else f"does not {verb} on", None
+        if faults and all(fault.cause == "ill-conditioned" for fault in faults):
+            return "gives other numbers on", ": rounding noise grows, but no node is wrong"
+        if faults:
+            return "gives wrong numbers on", None
+        if not scene.ends or (scene.excerpts.nodes and not self.reference):
+            return "runs on", ", but its numbers could not be checked"
+        error = worst(scene.ends.values()).error
+        rest = " where it could be checked" if scene.unreferenced() else ""
+        if self.reference == scene.backend.name:
+            rest += ", but was only compared with itself"
+        if disputed := sum(map(scene.panel.is_reference, scene.panel.pinned.values())):
+            rest += f", though the references disagree on {count(disputed, 'node')}"
+        return "matches on", rest + (f" (off by {percent(error)})" if error else "")
+
+    @cached_property
+    def errors(self) -> pd.DataFrame:
+        """A row per tensor, in running order."""
+        return error_tables.errors(self._scene)
+
+    @property
+    def node_errors(self) -> pd.Series:
+        """The largest error among each node's results, by node id."""
+        return self.errors.dropna(subset="error").groupby("node")["error"].max()
+
+    def values(self, tensor: str) -> Pair:
+        """A tensor's value on the backend and on the reference."""
+        scene = self._scene
+        named = scene.graph.main.values
+        if tensor not in named:
+            hint = did_you_mean(str(tensor), named) or " `errors` lists them."
+            raise InputError(f"The model's main graph has no tensor {tensor!r}.{hint}")
+        value = named[tensor]
+        if value.constant is not None:
+            return Pair(*[scene.graph.array(value)] * 2)
+        untouched = scene.whole.value if scene.whole.ok else {}
+        actual = untouched[tensor] if tensor in untouched else scene.actual.values.get(value)
+        return Pair(actual, scene.expected.values.get(value))
+
+    def explore(self) -> Any:
+        """A widget with the errors on the picture of the model, their plot, and any tensor's values."""
+        return wiring.view_of(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        def plain(cell: Any) -> Any:
+            cell = cell.item() if isinstance(cell, np.generic) else cell
+            if isinstance(cell, float) and not math.isfinite(cell):  # JSON has neither
+                return None if math.isnan(cell) else "Infinity"
+            return cell
+
+        def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+            return [{key: plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
+
+        return super().to_dict() | {
+            "reference": self.reference,
+            "inputs": records(error_tables.described(self.inputs)),
+            "errors": records(self.errors),
+        }
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return super()._tables() + ([error_tables.described(self.inputs)] if self.inputs else [])
+
+    def _texts(self) -> dict[str, str]:
+        return dict(zip(["Details"], super()._texts().values(), strict=False))
+
+    def _repr_html_(self) -> str:
+        plot = error_plot.svg(self.errors)
+        return super()._repr_html_() + (html_card("Error along the graph", plot) if plot else "")
+
+
+def _is_blank(item: Any) -> bool:
+    if not isinstance(item, np.ndarray):
+        return False
+    return not (np.isfinite(item).any() if item.dtype.kind == "f" else item.size)
+
+
+def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
+    def some(nodes: Any) -> str:
+        ops = dict.fromkeys(node.op for node in nodes)
+        return f"{count(len(nodes), 'node')} ({messages.listed(ops)})"
+
+    notes = []
+    if used:
+        ran = scene.expected.runners
+        others = [f"{r.name} for {some([n for n in ran if ran[n] is r])}" for r in used[1:]]
+        notes.append(f"Reference: {'; '.join([f'{used[0].name} {used[0].version()}'.strip(), *others])}.")
+        if scene.panel.is_kin(used[0]):
+            notes[0] += (
+                ' It shares code with the backend; pass another `reference`, such as "onnx", to test that.'
+            )
+    known = scene.expected.values
+    if blank := [value.name for value in scene.graph.outputs if _is_blank(known.get(value))]:
+        notes.append(
+            f"The reference has no finite number in {messages.listed(blank)}, so a match there says little. "
+            "Try other `inputs`."
+        )
+    if not scene.traced:
+        return [*notes, "Only the outputs of OpenVINO IR are compared. Use the ONNX model to see inside."]
+    failing = [node for node in scene.unreferenced() if node in scene.expected.failures]
+    if unchecked := [node for node in failing if node not in scene.marks and node not in scene.refused]:
+        runner, outcome = next(iter(scene.expected.failures[unchecked[0]].items()))
+        reason = short_reason(runner, outcome)
+        notes.append(f"Not checked, since no reference can run {some(unchecked)}: {reason}.")
+    computed = scene.actual.runners.keys() | scene.actual.failures.keys()
+    skipped = [node for node in scene.excerpts.nodes if node not in computed]
+    if stepped := [node for node in skipped if node in scene.refused and node in scene.expected.runners]:
+        notes.append(f"Stepped over {some(stepped)} with the reference's values.")
+    if random := [node for node in skipped if node in scene.excerpts.random]:
+        notes.append(f"{some(random)} gave random numbers, so both sides went on with the reference's.")
+    lost = [node for node in skipped if node not in scene.refused and node not in scene.excerpts.random]
+    lost += [node for node in scene.actual.failures if node not in scene.marks]
+    if lost:
+        notes.append(f"{some(lost)} could not be run, and so could not be compared.")
+    if not scene.faults and any(not gap.ok for gap in scene.ends.values()):
+        notes.append("The outputs are held to the tolerance of the coarser numbers inside the model.")
+    return notes

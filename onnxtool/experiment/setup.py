@@ -1,0 +1,102 @@
+"""A verb's options, checked once: the model, its sizes and inputs, the backend, references and limits."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends.catalog import resolve
+from onnxtool.backends.references import references
+from onnxtool.core.errors import InputError, ModelError
+from onnxtool.core.limits import Limits, in_bytes
+from onnxtool.core.result import Result, interruptible
+from onnxtool.core.worker import TIMEOUT
+from onnxtool.experiment.inputs.workable import workable_inputs
+from onnxtool.experiment.trials import Trials
+from onnxtool.graph.analysis.validation import unreadable_weights
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.sizes import Shapes, with_shapes
+from onnxtool.model import Model, load
+
+
+class Setup:
+    """`model` is the user's own, and `graph` is what the backend gets: that model with the given sizes."""
+
+    def __init__(
+        self,
+        model: Any,
+        backend: Any,
+        *,
+        shapes: Shapes | None = None,
+        inputs: Any = None,
+        seed: int = 0,
+        reference: Any = None,
+        tolerance: float | None = None,
+        timeout: float | None = TIMEOUT,
+        memory: int | str | None = None,
+    ) -> None:
+        limits = Limits(timeout, in_bytes(memory) if isinstance(memory, str) else memory)
+        if not isinstance(seed, Integral) or seed < 0:
+            raise InputError(f"`seed` is a whole number from 0 up, not {seed!r}.")
+        if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
+            raise InputError(f"`tolerance` is a share of the largest value, such as 0.01, not {tolerance!r}.")
+        self.model: Model = load(model)
+        self.graph: Graph = with_shapes(self.model.graph, shapes) if shapes else self.model.graph
+        self.trials: Trials = Trials(resolve(backend, self.graph), limits)
+        self.given_inputs: Any = inputs
+        self.given_reference: Any = reference
+        self.seed: int = int(seed)
+        self.given_tolerance: float | None = None if tolerance is None else float(tolerance)
+        self.notes: list[str] = []  # on how the inputs were made up
+        if reference is not None:
+            _ = self.references  # a wrong one is refused before the work, not after
+
+    @property
+    def backend(self) -> Backend:
+        return self.trials.backend
+
+    @property
+    def tolerance(self) -> float | None:
+        """The user's tolerance, else the one that the backend states, else None: the types decide."""
+        return self.backend.tolerance if self.given_tolerance is None else self.given_tolerance
+
+    @cached_property
+    def references(self) -> list[Backend]:
+        return references(self.given_reference, self.graph)
+
+    @cached_property
+    def feeds(self) -> dict[str, Any]:
+        """A value for every input: the user's, and made-up ones for the rest."""
+        reference = self.trials.on(references(None, self.graph)[0])
+        feeds, self.notes = workable_inputs(self.graph, self.given_inputs, self.seed, reference)
+        return feeds
+
+    def about(self, graph: Graph, feeds: Feeds | None = None) -> Setup:
+        """The same options for a piece or a rewrite of the model, with its own `feeds`."""
+        twin = copy.copy(self)
+        twin.model, twin.graph, twin.feeds, twin.notes = Model(graph), graph, dict(feeds or {}), []
+        return twin
+
+    def within(self, seconds: float) -> Setup:
+        twin = copy.copy(self)
+        twin.trials = self.trials.within(seconds)
+        return twin
+
+    def demand_weights(self, purpose: str) -> None:
+        if lost := next(iter(unreadable_weights(self.graph)), None):
+            raise ModelError(f"{self.model.name} cannot {purpose} without its weights. {lost.message}")
+
+    @contextlib.contextmanager
+    def doing(self, verb: str, so_far: Callable[[], Result]) -> Iterator[None]:
+        """Around a verb's work. If that is stopped, `so_far` gives what it had found."""
+        trials, job = self.trials, (verb, self.graph.key)
+        trials.memory.start(trials.key, job)
+        with interruptible(so_far):
+            yield
+        trials.memory.finish(trials.key, job)
