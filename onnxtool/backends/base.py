@@ -42,6 +42,10 @@ class Backend:
     flags: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what to tell the user beside each verdict
     tolerance: float | None = None  # its known error, if it computes more coarsely than the model's types
+    # The narrow format in which it computes float32 models, such as "float16". Where that depends on the
+    # model or the device, `loaded_facts` tells it under the key "precision".
+    precision: str | None = None
+    exact_flags: tuple[str, ...] = ()  # those that make it compute in the model's own types, if it can
     # Patterns in the backend's reason and the cause that each points to, for when no experiment tells.
     causes: ClassVar[tuple[tuple[str, Cause], ...]] = ()
     meanings: ClassVar[tuple[tuple[str, str], ...]] = ()  # such patterns, each with a sentence about `{op}`
@@ -94,6 +98,15 @@ class Backend:
         twin = copy.copy(self)
         twin.flags = (*self.flags, *split_flags(flags))
         return twin
+
+    def exact(self) -> Self | None:
+        """A copy that computes in the model's own types; None if no flag would change that."""
+        missing = [flag for flag in self.exact_flags if flag not in self.flags]
+        return self.with_flags(missing) if missing else None
+
+    def precision_of(self, outcome: Outcome) -> str | None:
+        """The narrow format that a run really used; None if it kept to the model's types."""
+        return outcome.facts.get("precision", self.precision)
 
     def with_python(self, python: str) -> Self:
         """A copy that runs in another interpreter."""

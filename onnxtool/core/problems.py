@@ -29,6 +29,7 @@ Cause = Literal[
     "wrong-result",
     "ill-conditioned",
     "overflow",
+    "precision",
     "handler",
     "ir-version",
     "name",
