@@ -17,6 +17,7 @@ from onnxtool.core.errors import InputError, ModelError
 from onnxtool.core.limits import Limits, in_bytes
 from onnxtool.core.result import Result, interruptible
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.experiment.inputs.given import given_samples
 from onnxtool.experiment.inputs.workable import workable_inputs
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.analysis.validation import unreadable_weights
@@ -71,16 +72,25 @@ class Setup:
         return references(self.given_reference, self.graph)
 
     @cached_property
-    def feeds(self) -> dict[str, Any]:
-        """A value for every input: the user's, and made-up ones for the rest."""
+    def samples(self) -> list[dict[str, Any]]:
+        """At least one. Each has a value for every input: the user's, and made-up ones for the rest."""
         reference = self.trials.on(references(None, self.graph)[0])
-        feeds, self.notes = workable_inputs(self.graph, self.given_inputs, self.seed, reference)
-        return feeds
+        samples = []
+        for given in given_samples(self.graph, self.given_inputs):
+            feeds, self.notes = workable_inputs(self.graph, given, self.seed, reference)
+            samples.append(feeds)
+        return samples
 
-    def about(self, graph: Graph, feeds: Feeds | None = None) -> Setup:
-        """The same options for a piece or a rewrite of the model, with its own `feeds`."""
+    @property
+    def feeds(self) -> dict[str, Any]:
+        """The first sample."""
+        return self.samples[0]
+
+    def about(self, graph: Graph, feeds: Feeds | None = None, *more: Feeds) -> Setup:
+        """The same options for a piece or a rewrite of the model, with its own samples."""
         twin = copy.copy(self)
-        twin.model, twin.graph, twin.feeds, twin.notes = Model(graph), graph, dict(feeds or {}), []
+        twin.model, twin.graph, twin.notes = Model(graph), graph, []
+        twin.samples = [dict(sample or {}) for sample in (feeds, *more)]
         return twin
 
     def within(self, seconds: float) -> Setup:

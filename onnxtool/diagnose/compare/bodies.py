@@ -3,18 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
 from onnxtool.diagnose.compare.excerpt import Excerpts, Known
+from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.reference import run_reference
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph.cut import Piece, cut
 from onnxtool.graph.index import Node, Scope, Value
 
 MAX_PASSES = 8
 
 Pass = tuple[Piece, dict[str, Any]]
+
+
+def faults_inside(
+    setup: Setup, excerpts: Excerpts, owner: Node, known: Known, investigate: Callable[[Setup], list[Fault]]
+) -> list[Fault]:
+    """The faults in the first pass through a node's body that shows any."""
+
+    def results(piece: Piece, feeds: dict[str, Any]) -> Any:
+        return run_reference(piece.graph, feeds, trials=setup.trials).outputs
+
+    for piece, feeds in passes(excerpts, owner, known, results):
+        if len(feeds) < len(piece.graph.inputs) or not setup.trials.compile(piece.graph).ok:
+            break
+        if faults := [fault for fault in investigate(setup.about(piece.graph, feeds)) if fault.nodes]:
+            return [replace(f, nodes=[piece.origins[node.output or ""] for node in f.nodes]) for f in faults]
+    return []
 
 
 def passes(

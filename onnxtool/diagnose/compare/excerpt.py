@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, TypeProto, ValueInfoProto, helper, numpy_helper
 
+from onnxtool.core import progress
 from onnxtool.core.process import Outcome
 from onnxtool.experiment.closeness import onnx_dtype
 from onnxtool.experiment.trials import Trials
@@ -105,6 +106,12 @@ class Excerpts:
         feeds = {value.name: np.zeros(1, np.float32) for value in piece.graph.inputs}  # the idle input
         feeds |= {name: known[value] for name, value in piece.inputs.items()}
         return Excerpt(piece.graph, feeds, piece.outputs)
+
+    def run_closed(self, nodes: list[Node], known: Known, trials: Trials) -> tuple[Graph, Outcome]:
+        """Run the nodes as they stand in the whole model, with nothing exposed."""
+        progress.report(f"Running {len(nodes):,} nodes with nothing exposed")
+        excerpt = self.closed(self.ready(nodes, known), known, static=False)
+        return excerpt.graph, excerpt.run(trials)
 
     def apart(self, nodes: Collection[Node], known: Known) -> Excerpt:
         """The nodes side by side, each fed from `known`, so that none inherits another's error."""

@@ -16,28 +16,24 @@ from collections import ChainMap
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from onnxtool.core import progress
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare import bodies, messages, noise
 from onnxtool.diagnose.compare.excerpt import Excerpts
+from onnxtool.diagnose.compare.failures import Failures
 from onnxtool.diagnose.compare.reference_panel import Panel
-from onnxtool.diagnose.compare.run_cause import run_cause
 from onnxtool.diagnose.compare.smallest import smallest_run
 from onnxtool.diagnose.compare.trace import Trace, differences, trace_apart, trace_backend
 from onnxtool.diagnose.compare.values import Values
 from onnxtool.experiment.closeness import JUMP, Difference, difference, worst
 from onnxtool.experiment.failing_piece import FailingPiece
 from onnxtool.experiment.fault import Fault
-from onnxtool.experiment.reference import run_reference
 from onnxtool.experiment.setup import Setup
 from onnxtool.experiment.shrink import shrink
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-
-_MAX_SLOW_GROUP = 25  # more nodes than this do not hang together: the model is just slow
 
 
 class Investigation:
@@ -81,12 +77,17 @@ class Investigation:
             # All that follows an outvoted reference has changed.
             self.expected = self.panel.trace(self.excerpts, self.inputs)
         wrong = set(self.marks)
-        self._find_failures()
+        for fault in self._failures.alone(self.actual, self.refused, self._disputed):
+            self._blame(fault, "failed")
         if not self._find_amplifiers(wrong):
             self._find_combinations()
         if not self.faults and self.compiles and not self.whole.ok:
-            self.faults.append(messages.failure_of_the_whole(self.backend, self.whole))
+            self.faults.append(self._failures.of_the_whole())
         return self
+
+    @property
+    def _failures(self) -> Failures:
+        return Failures(self.trials, self.excerpts, self.panel, self.whole, self.expected)
 
     def _without(self, aside: Collection[Node]) -> list[Node]:
         return [node for node in self.graph.order if node not in aside and not node.is_constant]
@@ -146,7 +147,7 @@ class Investigation:
     def _blame(self, fault: Fault, mark: str) -> None:
         self.marks.update(dict.fromkeys(fault.nodes, mark))
         inner = self._look_inside(fault.nodes[0]) if len(fault.nodes) == 1 else []
-        self.faults += inner or [self._with_piece(fault)]
+        self.faults += inner or [self._with_piece(fault) if fault.nodes else fault]
 
     def _with_piece(self, fault: Fault) -> Fault:
         def find_piece() -> FailingPiece | None:
@@ -218,22 +219,6 @@ class Investigation:
         swing = worst(differences(results or {}, known, 0.0).values())
         return not swing.mismatch and swing.error * JUMP >= gap.error and swing.error > gap.tolerance / JUMP
 
-    def _find_failures(self) -> None:
-        for node in self.excerpts.nodes:
-            objection = self.panel.objection(self.expected.failures.get(node, {}))
-            outcome = self.actual.failures.get(node, {}).get(self.backend)
-            if objection and node not in self.refused and (outcome or not self._disputed(node)):
-                failure = None if self.whole.ok else outcome
-                self._blame(messages.impossible(node, *objection, failure), "failed")
-            elif outcome and not self.whole.ok:
-                # The whole model compiled, so a piece that does not is the doing of the cut.
-                piece = self.excerpts.exposed([node], ChainMap(self.expected.values, self.actual.values))
-                if self.trials.compile(piece.graph).ok:
-                    fault = messages.failure([node], self.backend, outcome)
-                    if fault.cause == "unknown":
-                        fault = replace(fault, cause=run_cause(piece, self.trials))
-                    self._blame(fault, "failed")
-
     def _find_amplifiers(self, wrong: set[Node]) -> bool:
         """Returns whether noise explains the outputs, which leaves no way to see a further fault."""
         exposed = {
@@ -256,37 +241,27 @@ class Investigation:
         while True:
             rest = self._without(aside)
             piece, outcome = self._run_closed(rest) if aside else (self.graph, self.whole)
-            if not outcome.ok and (not rest or not self.trials.compile(piece).ok):
-                return
             if outcome.ok:
-                gaps = (
-                    differences(outcome.value, self.expected.values, self.setup.tolerance)
-                    if aside
-                    else self.ends
-                )
-                if not (error := self._hidden_error(gaps, aside)):
-                    return
-                fails, hints = self._gives_error(error), []
+                fault = self._wrong_together(rest, outcome, aside)
             else:
-                fails = self._fails_like(self.trials.fingerprint(outcome, piece))
-                named = {node.output for node in self.trials.named(piece, outcome)}
-                hints = [node for node in rest if node.output in named]
-            slow = outcome.status in ("timeout", "memory")
-            group = shrink(rest, fails, hints, limit=_MAX_SLOW_GROUP if slow else None) if fails(rest) else []
-            if not group:
-                if outcome.ok:
-                    self.faults.append(messages.untraced(worst(gaps.values())))
+                fault = self._failures.together(rest, piece, outcome)
+            if not fault:
                 return
-            self._blame_group(group)
-            aside.update(group)
+            self._blame(fault, "wrong" if outcome.ok else "failed")
+            if not fault.nodes:
+                return
+            aside.update(fault.nodes)
 
-    def _blame_group(self, group: list[Node]) -> None:
-        outcome = self._run_closed(group)[1]
-        if outcome.ok:
-            gap = worst(differences(outcome.value, self.expected.values, self.setup.tolerance).values())
-            self._blame(messages.wrong_together(group, gap), "wrong")
-        else:
-            self._blame(messages.failure(group, self.backend, outcome), "failed")
+    def _wrong_together(self, nodes: list[Node], outcome: Outcome, aside: set[Node]) -> Fault | None:
+        known, tolerance = self.expected.values, self.setup.tolerance
+        gaps = differences(outcome.value, known, tolerance) if aside else self.ends
+        if not (error := self._hidden_error(gaps, aside)):
+            return None
+        fails = self._gives_error(error)
+        if not (group := shrink(nodes, fails, []) if fails(nodes) else []):
+            return messages.untraced(worst(gaps.values()))
+        gaps = differences(self._run_closed(group)[1].value, known, tolerance)
+        return messages.wrong_together(group, worst(gaps.values()))
 
     def _hidden_error(self, gaps: dict[Value, Difference], aside: set[Node]) -> float:
         """The largest of `gaps` that goes away when every tensor is exposed; 0 if there is none."""
@@ -299,17 +274,7 @@ class Investigation:
         return max((gaps[value].error for value in hidden), default=0.0)
 
     def _run_closed(self, nodes: list[Node]) -> tuple[Graph, Outcome]:
-        progress.report(f"Running {len(nodes):,} nodes with nothing exposed")
-        known = self.expected.values
-        excerpt = self.excerpts.closed(self.excerpts.ready(nodes, known), known, static=False)
-        return excerpt.graph, excerpt.run(self.trials)
-
-    def _fails_like(self, failure: str) -> Callable[[list[Node]], bool]:
-        def fails(nodes: list[Node]) -> bool:
-            piece, outcome = self._run_closed(nodes)
-            return self.trials.fails_like(outcome, piece, failure)
-
-        return fails
+        return self.excerpts.run_closed(nodes, self.expected.values, self.trials)
 
     def _gives_error(self, error: float) -> Callable[[list[Node]], bool]:
         return lambda nodes: self._shows(self._run_closed(nodes)[1], error)
@@ -320,18 +285,7 @@ class Investigation:
         return any(not gap.ok and gap.error * JUMP >= min(error, 1) for gap in gaps.values())
 
     def _look_inside(self, owner: Node) -> list[Fault]:
-        """The faults in the first pass through a node's body that shows any."""
+        def investigate(setup: Setup) -> list[Fault]:
+            return Investigation(setup, self.trials.run(setup.graph, setup.feeds)).run().faults
 
-        def results(piece: Any, feeds: dict[str, Any]) -> Any:
-            return run_reference(piece.graph, feeds, trials=self.trials).outputs
-
-        for piece, feeds in bodies.passes(self.excerpts, owner, self.expected.values, results):
-            graph = piece.graph
-            if len(feeds) < len(graph.inputs) or not self.trials.compile(graph).ok:
-                break
-            inner = Investigation(self.setup.about(graph, feeds), self.trials.run(graph, feeds)).run()
-            if faults := [fault for fault in inner.faults if fault.nodes]:
-                return [
-                    replace(f, nodes=[piece.origins[node.output or ""] for node in f.nodes]) for f in faults
-                ]
-        return []
+        return bodies.faults_inside(self.setup, self.excerpts, owner, self.expected.values, investigate)

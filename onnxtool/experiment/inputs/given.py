@@ -32,6 +32,42 @@ def make_inputs(
     return completed(graph, given_inputs(graph, given), seed)
 
 
+def given_samples(graph: Graph, given: Any) -> list[dict[str, Any]]:
+    """`given` is one sample, or a list of them."""
+    if not _lists_samples(graph, given):
+        return [given_inputs(graph, given)]
+    if not given:
+        raise InputError("`inputs` is an empty list. Give at least one sample, or leave it out.")
+    samples = []
+    for position, sample in enumerate(given):
+        try:
+            samples.append(given_inputs(graph, sample))
+        except InputError as error:
+            raise InputError(f"inputs[{position}]: {error}") from error
+    return samples
+
+
+def _lists_samples(graph: Graph, given: Any) -> bool:
+    """A list can also be the value of an only input: a sequence, or the rows of a tensor."""
+    if not isinstance(given, list | tuple):
+        return False
+    if len(graph.inputs) != 1:
+        return all(isinstance(item, Mapping | str | os.PathLike) for item in given)
+    (only,) = graph.inputs
+    shape = shape_of(only.declared)
+
+    def is_sample(item: Any) -> bool:
+        if isinstance(item, Mapping):
+            return is_tensor(only.declared) or only.name in item
+        if isinstance(item, str):
+            return "string" not in type_text(only.declared)
+        return isinstance(item, os.PathLike) or (
+            shape is not None and getattr(item, "ndim", -1) == len(shape)
+        )
+
+    return bool(given) and all(map(is_sample, given))
+
+
 def given_inputs(graph: Graph, given: Any) -> dict[str, Any]:
     """The user's inputs, read and checked against the model.
 

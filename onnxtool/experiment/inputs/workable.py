@@ -3,7 +3,6 @@
 from typing import Any
 
 from onnxtool.core import progress
-from onnxtool.experiment.inputs.given import given_inputs
 from onnxtool.experiment.inputs.seeded import completed, free_images
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.graph import Graph
@@ -14,10 +13,9 @@ _SIDES_BY_RANK = {4: (224, 256, 384, 512, 640, 32, 28), 3: (3000, 128, 512)}
 
 
 def workable_inputs(
-    graph: Graph, given: Any, seed: int, reference: Trials
+    graph: Graph, given: dict[str, Any], seed: int, reference: Trials
 ) -> tuple[dict[str, Any], list[str]]:
     """`make_inputs`, with larger images or spectrograms if the model needs them, and a note if it did."""
-    given = given_inputs(graph, given)
     feeds, free = completed(graph, given, seed), free_images(graph, given)
     sides = _SIDES_BY_RANK.get(max(free.values(), default=0))
     if not sides:
