@@ -16,6 +16,7 @@ from onnx import numpy_helper
 
 import onnxtool as ot
 from onnxtool.cli.main import main
+from tests.platforms import WINDOWS
 from tests.support import DATA, parse
 
 
@@ -81,7 +82,7 @@ def test_whatever_a_folder_holds_no_other_file_changes(verb, tmp_path):
     run(first := tmp_path / "first")
     made = sorted(name for name in contents(first) if (first / name).is_file())
     run(first)  # as when a cell is run again
-    kinds = ["file", "read-only", "folder", "link", *(["pipe"] if hasattr(os, "mkfifo") else [])]
+    kinds = ["file", "read-only", "folder", *([] if WINDOWS else ["link", "pipe"])]
     names = st.sampled_from(made) | st.sampled_from(["notes.txt", "test_data_set_0/output_3.pb", "net.bin"])
 
     @settings(max_examples=12)

@@ -7,6 +7,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.core import files
+from tests.platforms import posix_only
 
 
 def test_a_full_disk_leaves_the_old_file_and_nothing_else(tmp_path):
@@ -70,6 +71,7 @@ def test_a_named_link_stays_and_leads_to_the_new_content(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has neither modes nor such pipes")
+@posix_only("modes and named pipes")
 def test_modes_and_pipes_are_respected(tmp_path):
     (tmp_path / "private").touch(0o600)
     assert files.write(tmp_path / "private", "new").stat().st_mode & 0o777 == 0o600

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 from html.parser import HTMLParser
 
 import mistune
@@ -7,6 +8,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.backends.onnxruntime.backend import OnnxRuntime
+from tests.platforms import WINDOWS
 from tests.zoo.helpers import chain, write
 
 NAMES = [
@@ -17,6 +19,8 @@ NAMES = [
     "a|b\\|c\nd.onnx",
     "plain_name.onnx",
 ]
+if WINDOWS:
+    NAMES = [re.sub(r'[<>"|*\\\n]', "_", name) for name in NAMES]  # what no file there can be called
 ERROR = "+cmd | </td></table><script>alert(1)</script> ![x](http://example.org/x.png) me@example.org"
 
 
@@ -98,7 +102,7 @@ def test_json_holds_it_all_as_it_is(result):
 
 
 def test_save_by_suffix(result, tmp_path):
-    assert result.save(tmp_path / "x.CSV").read_text() == report(result, "models.csv")
+    assert result.save(tmp_path / "x.CSV").read_text("utf-8") == report(result, "models.csv")
     assert "<img" not in result._repr_html_()
     with pytest.raises(ot.InputError, match=r"\.md"):
         result.save(tmp_path / "x.pdf")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
@@ -15,6 +16,7 @@ from onnxtool.cli.main import main
 from onnxtool.core import progress
 from onnxtool.core.errors import Cancelled
 from onnxtool.zoo import schedule
+from tests.platforms import WINDOWS
 from tests.support import DATA, missing
 from tests.zoo.helpers import Watched, chain, until, write
 
@@ -92,6 +94,8 @@ def test_a_process_pool_and_its_breaking(backend, tmp_path):
 
 
 def test_a_dask_cluster_that_loses_a_worker(backend, tmp_path, capsys):
+    if WINDOWS and len({time.time() for _ in range(100)}) > 20:
+        pytest.skip("Dask waits for ever for the coarse ticks of Windows' clock, which Wine's lacks")
     try:
         from distributed import Client, LocalCluster
     except ImportError:

@@ -9,6 +9,7 @@ import pytest
 
 import onnxtool as ot
 from tests.faults import compiles
+from tests.platforms import posix_only
 from tests.support import CASES, parse
 
 ORT, OV = "onnxruntime", "openvino"
@@ -234,6 +235,7 @@ def test_a_node_that_crashes_the_backend():
     assert verdicts(ot.check(parse(CHAIN), backend)) == {"b": "crash"}
 
 
+@posix_only("a signal that tells a kill from a crash")
 def test_a_worker_killed_once_from_outside_blames_no_node(tmp_path):
     def kill_once(ops):
         if not (tmp_path / "done").exists():
