@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
+import sys
 from pathlib import Path
 
 from onnxtool.core.errors import ModelError
@@ -22,6 +23,8 @@ class File(Entry):
         return FileSource(main).sibling(part).local() if part else main
 
     def stamp(self, part: str) -> str | None:
+        if sys.platform == "win32":
+            return None  # ctime is the time of creation there, so an edit that keeps mtime would not show
         try:
             stat = os.stat(self._path(part) if part else self.address)
         except (OSError, ModelError):

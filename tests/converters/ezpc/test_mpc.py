@@ -56,6 +56,8 @@ def test_a_party_listens_on_loopback_only(tmp_path):
     """The test stands in for the third party, which the second calls once it is listening itself."""
     (tmp_path / "job1").write_bytes(pickle.dumps((None, {})))
     with socket.create_server(("127.0.0.1", 0)) as third:
+        if not any(s.status == psutil.CONN_LISTEN for s in psutil.Process().net_connections()):
+            pytest.skip("this system does not tell on which sockets a process listens")
         third.settimeout(300)
         for other in "02":
             (tmp_path / f"port{other}").write_text(str(third.getsockname()[1]))
