@@ -21,7 +21,7 @@ def saved(model):
         ov.serialize(model, folder / "m.xml", folder / "m.bin")
         with open(folder / "m.bin", "rb") as weights:
             digest = hashlib.file_digest(weights, "sha256").hexdigest()
-        return (folder / "m.xml").read_text().splitlines(), digest
+        return (folder / "m.xml").read_text("utf-8").splitlines(), digest
 
 
 def rebuild(model):
