@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar
 
-from onnxtool.backends import packing
+from onnxtool.backends import packing, scripts
 from onnxtool.backends.base import Backend, Feeds, Named
 from onnxtool.backends.build import Build
 from onnxtool.backends.links import faulting_lines
@@ -20,10 +21,10 @@ from onnxtool.core.limits import Limits
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 
-_HERE = "@HERE@"
+_HERE = "__HERE__"
 _COMMANDS = """import subprocess
 
-for command in {commands!r}:
+for command in {commands}:
     subprocess.run([word.replace({here!r}, str(model.parent)) for word in command], check=True)
 
 """
@@ -72,16 +73,17 @@ class Program(Backend):
             build = Build(graph, lambda: folder / "model.onnx", folder, limits=Limits())
             build.aliases[str(folder)] = _HERE
             (self.build_to_run if runs else self.build)(build)
-        script = _COMMANDS.format(commands=[self.portable(argv) for argv in build.argvs], here=_HERE)
+        commands = scripts.spelt([self.portable(argv) for argv in build.argvs])
+        script = _COMMANDS.format(commands=commands, here=_HERE)
         if not (runs and self.driver):
             return script
         product = f"str(model.with_suffix({self.product!r}))"
         return script + driver_script(self.driver, graph, product, self.settings(graph), runs=True)
 
     def portable(self, argv: list[str]) -> list[str]:
-        """A command with no path of this machine that can be done without."""
+        """The command with its program by name, if the PATH leads to it."""
         name = os.path.basename(argv[0])
-        return [name, *argv[1:]] if shutil.which(name) == argv[0] else argv
+        return [name, *argv[1:]] if shutil.which(name) == argv[0] != sys.executable else argv
 
 
 def _play(driver: Any, path: str, settings: dict[str, Any], samples: Sequence[Feeds]) -> list[dict[str, Any]]:

@@ -115,7 +115,7 @@ def driver_script(
     driver: ModuleType, graph: Graph, path: str, settings: dict[str, Any], *, runs: bool
 ) -> str:
     """The driver's text, and the calls of it on the file that the expression `path` gives."""
-    keywords = "".join(f", {name}={value!r}" for name, value in settings.items())
+    keywords = "".join(f", {name}={scripts.spelt(value)}" for name, value in settings.items())
     script = f"{scripts.of_module(driver)}\nloaded = load({path}{keywords})\n"
     if not runs:
         return script

@@ -12,7 +12,10 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--out", metavar="FOLDER", help="where to write the bug reports")
     parser.add_argument("--node", type=int, metavar="ID", help="only the fault of this node")
     parser.add_argument(
-        "--random-weights", action="store_true", help="replace the weights, where the fault survives that"
+        "--random-weights",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="write random weights and inputs (the default), or else your own",
     )
     add_run_options(parser)
     common.add_json(parser)

@@ -41,6 +41,30 @@ def without_paths(text: str) -> str:
     return _PATH.sub(last_name, text)
 
 
+def local_paths(text: str) -> list[str]:
+    """The absolute paths in a short text. It asks the disk, so it also finds those in unusual places."""
+
+    def is_local(path: str) -> bool:
+        return without_paths(path) != path or (
+            path.count("/") > 1 and not path.startswith("/dev/") and os.path.isdir(os.path.dirname(path))
+        )
+
+    found = []
+    for match in _PATH.finditer(text):
+        rest = text[match.start() :]  # a name may hold spaces and brackets
+        if is_local(path := rest if len(rest) < 1000 and os.path.exists(rest) else match[0]):
+            found.append(path)
+    return found
+
+
+def without_local_paths(text: str) -> str:
+    """`without_paths`, for the `local_paths` too."""
+    text = without_paths(text)
+    for path in local_paths(text):
+        text = text.replace(path, os.path.basename(path))
+    return text
+
+
 def shareable(data: Any) -> Any:
     """Plain data, such as JSON holds, with every text in it `without_paths`."""
     if isinstance(data, str):

@@ -11,10 +11,11 @@ import numpy as np
 import onnx
 from onnx import TypeProto, numpy_helper
 
+from onnxtool.backends import scripts
 from onnxtool.backends.base import Backend
 from onnxtool.core.display import printable
-from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
+from onnxtool.core.sharing import without_local_paths
 from onnxtool.experiment.closeness import MASK, beside_mask
 from onnxtool.experiment.failing_piece import FailingPiece
 from onnxtool.experiment.failure import own_words
@@ -68,24 +69,44 @@ for name, expected in {expected}.items():
 """
 
 
-def write_report(
-    folder: Path, piece: FailingPiece, findings: list[Problem], backend: Backend, weights: str
-) -> None:
-    """Fill `folder`, which must exist. `weights` is a sentence on where they come from."""
+def write_report(folder: Path, piece: FailingPiece, summary: str, backend: Backend, values: str) -> None:
+    """Fill `folder`, which must exist. `values` is a sentence on where weights and inputs come from."""
     graph = piece.graph
     graph.write(folder / _file_name(graph))
     inputs = _write_values(folder, "input", graph.inputs, piece.inputs)
     expected = _write_values(folder, "output", graph.outputs, piece.expected)
     files = {
-        "log.txt": own_words(Outcome("error", log=piece.log)) + "\n",
+        "log.txt": without_local_paths(own_words(Outcome("error", log=piece.log))) + "\n",
         "versions.txt": _versions(backend),
     }
     runs = bool(piece.inputs) or not graph.inputs
     if not backend.predicts and (body := backend.script(graph, runs=runs and backend.runs_models)):
         numbers = _numbers(piece, expected) if piece.expected else ""
         head = _HEAD.format(file=_file_name(graph), inputs=inputs)
-        files["reproduce.py"] = f'{head}{body}{numbers}print("The fault did not show.")\n'
-    files["README.md"] = _readme(graph, findings, backend, weights, files)
+        files["reproduce.py"] = (
+            f'{head}{scripts.prelude(body)}{body}{numbers}print("The fault did not show.")\n'
+        )
+    how = (
+        "Run `python reproduce.py`."
+        if "reproduce.py" in files
+        else f"Give `{_file_name(graph)}` to the backend."
+    )
+    steps = f"{how} The inputs, and any expected outputs, are in `{DATA}/`. {values}"
+    _write_texts(folder, graph, summary, steps.strip(), files)
+
+
+def write_description(folder: Path, graph: Graph, summary: str, backend: Backend) -> None:
+    """A report in words alone, for a fault that needs private values. `graph` has random ones."""
+    steps = (
+        "The fault shows only with the reporter's own weights or inputs, so this report holds no model. "
+        "Any values below are random."
+    )
+    files = {"log.txt": "Left out, as it may quote those values.\n", "versions.txt": _versions(backend)}
+    _write_texts(folder, graph, summary, steps, files)
+
+
+def _write_texts(folder: Path, graph: Graph, summary: str, steps: str, files: dict[str, str]) -> None:
+    files["README.md"] = _readme(graph, summary, steps, files)
     for name, content in files.items():
         (folder / name).write_text(content, encoding="utf-8")
 
@@ -140,29 +161,20 @@ def _versions(backend: Backend) -> str:
         "python": platform.python_version(),
         "platform": platform.platform(),
     }
-    return "".join(f"{printable(name)} {printable(version)}\n" for name, version in versions.items())
+    return "".join(without_local_paths(printable(" ".join(pair))) + "\n" for pair in versions.items())
 
 
-def _readme(
-    graph: Graph, findings: list[Problem], backend: Backend, weights: str, files: Mapping[str, str]
-) -> str:
+def _readme(graph: Graph, summary: str, steps: str, files: Mapping[str, str]) -> str:
     def block(lines: str, limit: int = 60) -> str:
         """Indented, since no name or log can break out of that, as it could out of a fence."""
-        kept = lines.strip("\n").split("\n")
+        kept = without_local_paths(lines).strip("\n").split("\n")
         return "\n".join(
             f"    {printable(line)[:400]}" for line in kept[:limit] + ["…"] * (len(kept) > limit)
         )
 
-    how = (
-        "Run `python reproduce.py`."
-        if "reproduce.py" in files
-        else f"Give `{_file_name(graph)}` to the backend."
-    )
-    stored = f"The inputs, and any expected outputs, are in `{DATA}/`."
-    summary = "\n".join(dict.fromkeys(f"{backend.name}: {problem.message}" for problem in findings))
     sections = {
         _TITLE: block(summary),
-        "## To reproduce": " ".join(filter(None, [how, stored, weights])),
+        "## To reproduce": steps,
         "## The model": block(text.listing(graph)),
         "## Log": block(files["log.txt"]),
         "## Versions": block(files["versions.txt"]),

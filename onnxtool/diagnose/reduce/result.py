@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from onnxtool.core import files
 from onnxtool.core.display import byte_size, count, html_card, html_details, printable
-from onnxtool.diagnose.reduce import saving
-from onnxtool.diagnose.reduce.bug_report import write_report
+from onnxtool.diagnose.reduce import anonymize, remarks, saving
+from onnxtool.diagnose.reduce.bug_report import write_description, write_report
 from onnxtool.experiment.failing_piece import FailingPiece
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.result import FaultsResult
@@ -21,21 +21,24 @@ from onnxtool.model import Model
 if TYPE_CHECKING:
     import pandas as pd
 
-_WEIGHTS = {
-    "none": "",
-    "original": "The weights are those of the original model.",
-    "random": "The weights are random.",
+Values = Literal["random", "original", "withheld"]
+
+_VALUES = {
+    "random": "Weights and inputs are random, over about the real ranges. Shapes and settings are real.",
+    "original": "Any weights are those of the original model, and the inputs may be real too.",
 }
+_FAILS = {"numbers": "gives wrong numbers for", "run": "fails to run"}
 
 
 class Reproducer:
     """A small `model` that shows one fault on `inputs`, with the backend's `log` of that.
 
     `findings` speak of the nodes of the original model. `weights` is "original", "random" or "none".
-    `expected` holds the reference's outputs, if the fault is in the numbers.
+    `expected` holds the reference's outputs, if the fault is in the numbers. `withheld` says that only
+    your own values show the fault: they are in this object, but `save` writes a description without them.
     """
 
-    def __init__(self, piece: FailingPiece, fault: Fault, setup: Setup, weights: str) -> None:
+    def __init__(self, piece: FailingPiece, fault: Fault, setup: Setup, weights: str, values: Values) -> None:
         self._piece, self._backend, self._protect = piece, setup.backend, setup.model.graph.files
         self.model = Model(piece.graph)
         self.inputs = piece.inputs
@@ -43,13 +46,30 @@ class Reproducer:
         self.log = piece.log
         self.findings = fault.rows()
         self.weights = weights
+        self.withheld = values == "withheld"
+        self._fault, self._values = fault, values
 
     def save(self, folder: files.PathLike) -> list[Path]:
         """Write a folder fit for a bug report: the model, inputs, a script, versions and the log."""
         return saving.save({"": self._write}, folder, self._protect)
 
     def _write(self, folder: Path) -> None:
-        write_report(folder, self._piece, self.findings, self._backend, _WEIGHTS[self.weights])
+        summary = f"{self._backend.name}: {self._summary()}"
+        if self.withheld:
+            graph = anonymize.with_random_weights(remarks.without_remarks(self._piece.graph)[0])
+            write_description(folder, graph, summary, self._backend)
+        else:
+            write_report(folder, self._piece, summary, self._backend, _VALUES[self._values])
+
+    def _summary(self) -> str:
+        """The fault's message, unless that may quote or measure the real values."""
+        fault = self._fault
+        same_words = fault.piece is not None and fault.piece.log == self.log and not self.withheld
+        quotes = fault.stage in _FAILS or (fault.cause == "attribute" and self.weights != "none")
+        if self._values == "original" or (same_words and not quotes):
+            return fault.message
+        ops = ", ".join(dict.fromkeys(node.op for node in fault.nodes)) or "this model"
+        return f"It {_FAILS.get(fault.stage, 'fails to compile')} {ops}."
 
     def __repr__(self) -> str:
         return f"<Reproducer of {printable(self._title())}>"
@@ -69,7 +89,10 @@ class ReduceResult(FaultsResult):
         self, setup: Setup, faults: list[Fault], made: list[Reproducer], notes: list[str], *, ran: bool
     ) -> None:
         if faults:
-            super().__init__(setup, faults, "fails on", notes, f": {count(len(made), 'reproducer')}")
+            tail = f": {count(len(made), 'reproducer')}"
+            if withheld := sum(reproducer.withheld for reproducer in made):
+                tail += f", {withheld} of which cannot be shared without your own values"
+            super().__init__(setup, faults, "fails on", notes, tail)
         else:
             claim = "does not fail on" if ran else "compiles on"
             super().__init__(setup, faults, claim, notes, ", so there is nothing to reduce")
@@ -91,6 +114,7 @@ class ReduceResult(FaultsResult):
             {
                 "nodes": len(r.model.graph.nodes),
                 "weights": r.weights,
+                "withheld": r.withheld,
                 "problems": [row.to_dict() for row in r.findings],
             }
             for r in self.reproducers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -13,8 +13,8 @@ from onnxtool.core.display import count
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.diagnose.compare.verb import Survey
-from onnxtool.diagnose.reduce import anonymize, saving
-from onnxtool.diagnose.reduce.result import ReduceResult, Reproducer
+from onnxtool.diagnose.reduce import anonymize, remarks, saving
+from onnxtool.diagnose.reduce.result import ReduceResult, Reproducer, Values
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.experiment.inputs.seeded import Unseeded
@@ -33,7 +33,7 @@ def reduce(
     *,
     out: files.PathLike | None = None,
     node: int | None = None,
-    random_weights: bool = False,
+    random_weights: bool = True,
     inputs: Any = None,
     shapes: Shapes | None = None,
     seed: int = 0,
@@ -45,8 +45,8 @@ def reduce(
     """For each fault of `model` on `backend`, cut the smallest model that fails in the same way.
 
     Nodes that fail alike count as one fault; `node`, an id, asks for that node's alone. `out` is a folder
-    for the bug reports. With `random_weights`, the weights are replaced wherever the fault survives that.
-    The other options are those of `compare`.
+    for the bug reports. They hold random weights and inputs; yours are written only with
+    `random_weights=False`. The other options are those of `compare`.
     """
     with progress.shown():
         setup = Setup(
@@ -69,13 +69,16 @@ def reduce(
             setup.demand_weights("be reduced")
         survey = Survey(setup)
         with setup.doing("reduce", lambda: ReduceResult.stopped(setup, survey.faults, "reduced")):
-            reduced = _reduce(survey, None if node is None else nodes[node], random_weights)
+            made_up = [value.name for value in setup.graph.inputs] if inputs is None else []
+            reduced = _reduce(survey, None if node is None else nodes[node], random_weights, made_up)
         if out is not None:
             reduced.save(out)
         return reduced
 
 
-def _reduce(survey: Survey, node: Node | None, random_weights: bool) -> ReduceResult:
+def _reduce(
+    survey: Survey, node: Node | None, random_weights: bool, made_up: Collection[str]
+) -> ReduceResult:
     setup = survey.setup
     refused = any(node in fault.nodes for fault in survey.diagnosis.run().faults)
     ran, notes = (False, []) if refused else _run(survey)
@@ -91,12 +94,16 @@ def _reduce(survey: Survey, node: Node | None, random_weights: bool) -> ReduceRe
     made = []
     for number, fault in enumerate(kinds.values()):
         progress.report("Reducing faults", number, len(kinds))
-        if not (found := reproducer(setup, fault, random_weights=random_weights)):
+        if not (found := reproducer(setup, fault, random_weights=random_weights, made_up=made_up)):
             notes.append(f"No reproducer was found for this: {fault.message}")
             continue
         made.append(found)
-        if random_weights and found.weights == "original":
-            notes.append(f"Reproducer {len(made)} holds your own weights: random ones hide its fault.")
+        if found.withheld:
+            notes.append(
+                f"Reproducer {len(made)} needs your own weights or inputs: random ones hide its fault. "
+                "So its report is only a description. To write them, pass `random_weights=False` "
+                "(`--no-random-weights`)."
+            )
     return ReduceResult(setup, survey.faults, made, notes, ran=ran)
 
 
@@ -124,22 +131,31 @@ def _kind(fault: Fault) -> Hashable:
     return fault.stage, fault.cause, ops, options if fault.stage == "numbers" else fault.message
 
 
-def reproducer(setup: Setup, fault: Fault, *, random_weights: bool = False) -> Reproducer | None:
-    """The fault's piece, made fit for a bug report; None if no piece of the model shows it."""
+def reproducer(
+    setup: Setup, fault: Fault, *, random_weights: bool = False, made_up: Collection[str] = ()
+) -> Reproducer | None:
+    """The fault's piece, made fit for a bug report; None if no piece of the model shows it.
+
+    `made_up` names the inputs that are not the user's.
+    """
     with progress.unlogged():
         if (piece := fault.piece) is None:
             return None
-        if isinstance(piece.graph, OnnxGraph):
-            bare = _with_output_shapes(anonymize.without_remarks(piece.graph))
-            piece = piece if bare.proto == piece.graph.proto else piece.again(bare, piece.inputs) or piece
-        weights = "original" if anonymize.weights_of(piece.graph) else "none"
-        if random_weights and weights == "original":
-            disguised = piece.again(anonymize.with_random_weights(piece.graph, setup.seed), piece.inputs)
-            piece, weights = (disguised, "random") if disguised else (piece, weights)
+        graph, renamed = remarks.without_remarks(piece.graph)
+        inputs = {renamed(name): item for name, item in piece.inputs.items()}
+        bare = replace(piece, graph=graph, inputs=inputs)
+        if isinstance(graph, OnnxGraph) and (shaped := _with_output_shapes(graph)).proto != graph.proto:
+            bare = piece.again(shaped, inputs) or bare
+        weights = "none" if anonymize.with_random_weights(graph) is graph else "original"
+        values: Values = "withheld" if random_weights else "original"
+        if random_weights and (drawn := anonymize.with_random_values(bare, setup.seed, made_up)):
+            piece, values, weights = drawn, "random", "none" if weights == "none" else "random"
+        else:
+            piece = piece.again(bare.graph, inputs) or piece
         # A refused model needs no inputs to fail, but it does to show that a mended backend runs it.
         with contextlib.suppress(InputError):
             piece = replace(piece, inputs=piece.inputs or make_inputs(piece.graph))
-        return Reproducer(piece, fault, setup, weights)
+        return Reproducer(piece, fault, setup, weights, values)
 
 
 def _with_output_shapes(graph: Graph) -> Graph:
