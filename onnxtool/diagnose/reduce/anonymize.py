@@ -59,7 +59,8 @@ def _redrawn(graph: Graph, draw: Draw) -> tuple[Graph, dict[float, float]]:
     """The graph with other weights, and what became of the numbers that it looks up."""
     if isinstance(graph, OpenVinoGraph):
         return _redrawn_ir(graph, draw), {}
-    edited, keys = graph.edit(), {}
+    edited = graph.edit()
+    keys: dict[float, float] = {}
     for _, stored in _stored(edited):
         _replace(graph, stored, draw)
     for attribute in _attributes(edited):

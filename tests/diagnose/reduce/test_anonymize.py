@@ -232,9 +232,7 @@ def test_ir(tmp_path):
 def test_the_script_of_a_command_finds_its_files_without_their_paths(tmp_path):
     tools = tmp_path / "SECRET tools"
     tools.mkdir()
-    (tools / "my cc.py").write_text(
-        "import sys; sys.exit('no Neg')"
-    )
+    (tools / "my cc.py").write_text("import sys; sys.exit('no Neg')")
     backend = ot.Command([sys.executable, "-S", str(tools / "my cc.py"), "{model}", f"--cache={tools}/cache"])
     report = tmp_path / "report"
     ot.reduce(one_node("Neg")[1], backend, out=report)
