@@ -21,10 +21,10 @@ from onnxtool.graph.openvino import ir_edit
 from onnxtool.graph.openvino.graph import OpenVinoGraph
 from onnxtool.graph.types import bits
 
-_OTHER_KINDS: tuple[Kind, ...] = ("magnitudes", "ties", "edges", "wide")
+_OTHER_KINDS: tuple[Kind, ...] = ("magnitudes", "ties", "edges", "wide", "narrow", "flat")
 # The kind of draw for the weights and for the inputs, in the order in which they are tried.
 _PLAN: list[tuple[Kind, Kind]] = [("even", "even")] * 4
-_PLAN += [pair for k in _OTHER_KINDS for pair in ((k, k), ("even", k), (k, "even"), (k, k))] * 3
+_PLAN += [pair for k in _OTHER_KINDS for pair in ((k, k), ("even", k), (k, "even"), (k, k))] * 2
 
 
 def with_random_values(piece: FailingPiece, seed: int, made_up: Collection[str]) -> FailingPiece | None:
@@ -33,7 +33,8 @@ def with_random_values(piece: FailingPiece, seed: int, made_up: Collection[str])
         draw = Draw(seed, number)
         draw.kind = for_weights
         graph, keys = _redrawn(piece.graph, draw)
-        draw.kind, draw.keys = for_inputs, keys
+        draw.kind = for_inputs
+        draw.look_up(keys)
         inputs = dict(piece.inputs)
         for value in piece.graph.main.inputs:
             stays = value.name not in inputs or (value.name in made_up and number < 2)

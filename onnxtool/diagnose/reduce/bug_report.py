@@ -23,6 +23,10 @@ from onnxtool.graph import text
 from onnxtool.graph.graph import Graph
 
 DATA = "test_data_set_0"
+NO_MODEL = (
+    "The fault shows only with the reporter's own weights or inputs, so this report holds no model. "
+    "Any values below are random."
+)
 _TITLE = "# Bug report"
 
 _HEAD = '''\
@@ -97,12 +101,8 @@ def write_report(folder: Path, piece: FailingPiece, summary: str, backend: Backe
 
 def write_description(folder: Path, graph: Graph, summary: str, backend: Backend) -> None:
     """A report in words alone, for a fault that needs private values. `graph` has random ones."""
-    steps = (
-        "The fault shows only with the reporter's own weights or inputs, so this report holds no model. "
-        "Any values below are random."
-    )
     files = {"log.txt": "Left out, as it may quote those values.\n", "versions.txt": _versions(backend)}
-    _write_texts(folder, graph, summary, steps, files)
+    _write_texts(folder, graph, summary, NO_MODEL, files)
 
 
 def _write_texts(folder: Path, graph: Graph, summary: str, steps: str, files: dict[str, str]) -> None:

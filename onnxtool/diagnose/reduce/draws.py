@@ -3,6 +3,7 @@
 import math
 import re
 import string
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import ml_dtypes
@@ -11,7 +12,8 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 # even: over the range. magnitudes: as many zeros, tiny and huge numbers, in other places. ties: few levels,
 # with halves. edges: around powers of two, where types end. wide: a little past the range.
-Kind = Literal["even", "magnitudes", "ties", "edges", "wide"]
+# narrow: as little spread around a large mean. flat: some tensors all at one extreme, as a full mask is.
+Kind = Literal["even", "magnitudes", "ties", "edges", "wide", "narrow", "flat"]
 
 # A tensor that holds only one of these is part of a formula, a mask or a number format, and tells nothing.
 _COMMON = (0, 1, -1, 2, 3, 6, 0.5, 127, 128, -128, 255, math.inf, -math.inf)
@@ -20,21 +22,34 @@ _BY_WIDTH = {1: string.ascii_lowercase, 2: "àéîõüßñç", 3: "日月火水�
 
 
 class Draw:
-    """One set of stand-ins. A word or a key gets the same one everywhere, so that look-ups still hit."""
+    """One set of stand-ins. Equal words get equal ones, and a word keeps its length."""
 
     def __init__(self, *seed: int) -> None:
         self.random = np.random.default_rng(seed)
         self.kind: Kind = "even"
-        self.keys: dict[float, float] = {}
+        self._keys: dict[Any, tuple[Any, ...]] = {}
         self._words: dict[str, str] = {"": ""}
         self._taken: set[str] = set()
+
+    def look_up(self, numbers: Mapping[float, float]) -> None:
+        """From now on, any key stands in for one of these keys or a word so far, so that look-ups still hit.
+
+        Not its own stand-in: with a known vocabulary, its place would give it away.
+        """
+        for table in (numbers, {real: word for real, word in self._words.items() if real}):
+            choices = tuple(table.values())
+            self._keys |= dict.fromkeys(table, choices)
+
+    def _key(self, real: Any, otherwise: Any) -> Any:
+        choices = self._keys.get(real)
+        return choices[self.random.integers(len(choices))] if choices else otherwise
 
     def like(self, item: Any) -> Any:
         """A stand-in for a tensor, a sequence, a map or a text; `item` itself if it tells nothing."""
         if isinstance(item, bytes):
             return self.like(item.decode(errors="replace")).encode()
         if isinstance(item, str):
-            return self._word(item)
+            return self._key(item, self._word(item))
         if isinstance(item, list):
             return list(map(self.like, item))
         if isinstance(item, dict):
@@ -47,11 +62,16 @@ class Draw:
         if array.dtype.kind == "c":
             return (self.like(array.real) + 1j * self.like(array.imag)).astype(array.dtype)
         real = array.ravel().astype(np.float64)
-        if np.isnan(real).all() or (real[0] in _COMMON and (real == real[0]).all()):
+        if _tells_nothing(real):
             return item
         with np.errstate(all="ignore"):
-            for _ in range(20):  # a short tensor can come out as it was, and the fault would favour that draw
-                drawn = self._numbers(real, array.dtype).astype(array.dtype).reshape(array.shape)
+            for attempt in range(
+                20
+            ):  # a short tensor can come out as it was, and the fault would favour that
+                drawn = self._numbers(real, array.dtype)
+                if attempt < 10 and real.size > 2 and (real[1:] >= real[:-1]).all():
+                    drawn.sort()  # offsets and bounds must stay in order
+                drawn = drawn.astype(array.dtype).reshape(array.shape)
                 if drawn.tobytes() != array.tobytes():
                     return drawn
         return np.zeros_like(array)
@@ -72,7 +92,10 @@ class Draw:
         return self._words[real]
 
     def _numbers(self, real: Array, dtype: np.dtype[Any]) -> Array:
+        flat = self.kind == "flat" and self.random.random() < 0.5
         if dtype.kind == "b":
+            if flat:
+                return np.full(real.size, self.random.random() < 0.5)
             return self.random.random(real.size) < np.clip(round(real.mean(), 1), 0.1, 0.9)
         limits = ml_dtypes.iinfo(dtype) if "int" in dtype.name else ml_dtypes.finfo(dtype)
         least, most = float(limits.min), float(np.nextafter(float(limits.max), 0))
@@ -83,13 +106,12 @@ class Draw:
             whole = "int" in dtype.name or (finite.size > 1 and bool((finite == np.rint(finite)).all()))
             drawn = np.clip(self._finite(finite, whole), least, most)
             drawn = np.minimum(np.rint(drawn), most if most > 2**53 else np.inf) if whole else drawn
+        if flat:
+            ends = [0, drawn.min(), drawn.max()] if drawn.size else []
+            return np.full(real.size, self.random.choice([*ends, *np.unique(odd)]))
         if odd.size:
             return self.random.permutation(np.concatenate([drawn, odd]))
-        if self.keys:
-            drawn = np.array([self.keys.get(old, new) for old, new in zip(real, drawn, strict=True)])
-        elif real.size > 2 and (real[1:] >= real[:-1]).all():  # offsets and bounds must stay in order
-            drawn.sort()
-        return drawn
+        return np.array(list(map(self._key, real, drawn))) if self._keys and real.size < 1 << 16 else drawn
 
     def _finite(self, real: Array, whole: bool) -> Array:
         random, size = self.random, real.size
@@ -103,6 +125,10 @@ class Draw:
             drawn = np.ldexp(random.choice(np.sign(real), size), exponents) + random.integers(-1, 3, size)
             drawn = np.where(exponents > 3, drawn, random.integers(-1 if low < 0 else 0, 3, size))
             return np.where(np.isin(drawn, real) & (exponents > 3), drawn + 1, drawn)
+        if self.kind == "narrow" and 0 < (spread := _one_digit(real.max() - real.min())) < 1e300:
+            low = random.uniform(0.5, 1) * (high if abs(high) > abs(low) else low)
+            low = np.rint(low) if whole else low
+            high = low + spread
         if self.kind == "wide":
             low, high = (max(end, -1e307) * 2 if end < 0 else end / 2 for end in (low, -high))
             high = -high
@@ -119,9 +145,19 @@ class Draw:
         return drawn
 
 
+def _tells_nothing(real: Array) -> bool:
+    if np.isnan(real).all() or (real[0] in _COMMON and (real == real[0]).all()):
+        return True
+    return real[0] == 0 and bool((np.diff(real) == 1).all())  # a count
+
+
+def _one_digit(number: float) -> float:
+    return float(re.sub(r"\.\d+", "", f"{number:.15e}"))
+
+
 def _rough_range(low: float, high: float, whole: bool) -> tuple[float, float]:
     """The ends to one digit, as they are real values too. Toward zero, so that an index stays valid."""
-    low, high = (float(re.sub(r"\.\d+", "", f"{end:.15e}")) for end in (low, high))
+    low, high = _one_digit(low), _one_digit(high)
     if low == high:
         low, high = sorted((0 if whole and abs(low) < 10 else low / 2, high))
     return (float(np.floor(low)), float(np.ceil(high))) if whole else (low, high)

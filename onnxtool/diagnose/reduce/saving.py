@@ -7,7 +7,7 @@ from pathlib import Path
 
 from onnxtool.core import files, progress
 from onnxtool.core.errors import OutputError
-from onnxtool.diagnose.reduce.bug_report import DATA
+from onnxtool.diagnose.reduce.bug_report import DATA, NO_MODEL
 from onnxtool.graph.graph import Graph
 
 _MODELS = ("model.onnx", "model.onnx.data", "model.xml", "model.bin")
@@ -75,7 +75,10 @@ def _compiled(place: Path) -> list[Path]:
 
 def _parts(place: Path) -> list[Path]:
     """The files of the report in `place`."""
-    is_ir = "\n    format: openvino\n" in _text(place / "README.md")
+    readme = _text(place / "README.md")
+    if f"\n{NO_MODEL}\n" in readme:
+        return [place / name for name in _TEXTS[:3]]
+    is_ir = "\n    format: openvino\n" in readme
     names = [*_TEXTS[:-1], *(_MODELS[2:] if is_ir else _MODELS[:2])]
     if "\nimport feeds\n" in _text(place / "reproduce.py"):
         names += ["feeds.py", *(str(path.relative_to(place)) for path in _compiled(place))]

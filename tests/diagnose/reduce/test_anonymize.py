@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import typing
 
 import numpy as np
 import onnx
@@ -14,7 +15,7 @@ from openvino import opset13
 
 import onnxtool as ot
 from onnxtool.cli.main import main
-from onnxtool.diagnose.reduce.draws import Draw
+from onnxtool.diagnose.reduce.draws import Draw, Kind
 from tests import ir
 from tests.diagnose.reduce.test_verb import script
 from tests.flawed import Flawed
@@ -205,6 +206,32 @@ def test_values_that_the_fault_needs_are_written_only_when_asked_for(tmp_path):
     assert "cannot be shared" in result.headline and "random_weights=False" in result.notes[0]
     assert sorted(path.name for path in report.iterdir()) == ["README.md", "log.txt", "versions.txt"]
     assert not leaks(report)
+    moved = report.rename(tmp_path / "moved")
+    onnx.save(MODELS["initializer"][1], moved / "model.onnx")
+    with pytest.raises(
+        ot.OutputError, match="in the way"
+    ):  # a description has no model, so this is the user's
+        ot.reduce(tmp_path / "net.onnx", backend, out=moved)
+
+
+def test_a_fault_of_little_spread_around_a_large_mean_is_kept():
+    class Cancelling(Flawed):
+        def execute(self, loaded, inputs):
+            if any(0 < x.std() < abs(x.mean()) / 1000 for x in inputs.values()):
+                raise RuntimeError("negative variance")
+            return super().execute(loaded, inputs)
+
+    model = parse("g (float[4] x) => (float[4] y) { y = Neg(x) }")
+    (made,) = ot.reduce(model, Cancelling("", ""), inputs={"x": F + 12345}).reproducers
+    assert not made.withheld and made.inputs["x"].max() < 12000
+
+
+def test_an_input_hits_the_new_vocabulary_but_not_in_its_old_places():
+    draw, words = Draw(0), [f"word{number}" for number in range(50)]
+    vocabulary = draw.like(words)
+    draw.look_up({})
+    sentence = draw.like(words[:10])
+    assert set(sentence) <= set(vocabulary) and sentence != vocabulary[:10]
 
 
 @pytest.mark.parametrize(
@@ -267,7 +294,7 @@ def test_a_flag_with_a_path(tmp_path):
     assert not leaks(tmp_path / "report") and "Mystery" in script(tmp_path / "report").stderr
 
 
-@pytest.mark.parametrize("kind", ["even", "magnitudes", "ties", "edges", "wide"])
+@pytest.mark.parametrize("kind", typing.get_args(Kind))
 def test_every_type_can_be_drawn(kind):
     draw = Draw(0)
     draw.kind = kind
