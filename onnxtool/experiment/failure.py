@@ -7,7 +7,7 @@ from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 
-_SCRATCH = re.compile(r"[^\s'\"(]*[/\\]onnxtool-[\w/\\-]*[/\\](?=[\w-]+\.\w)")
+_SCRATCH = re.compile(r"(?<![^\s'\"(])[^\s'\"(]*[/\\]onnxtool-[\w/\\-]*[/\\](?=[\w-]+\.\w)")
 _VOLATILE = re.compile(r"0x[0-9a-f]+|\[[^][]*\]|\{[^{}]*\}|\d+", re.IGNORECASE)
 _NAMED = re.compile(r"\bname(: *\S+| '[^']*')", re.IGNORECASE)  # also one that the backend made up
 _MAX_DETAIL = 20_000
