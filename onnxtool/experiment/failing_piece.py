@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from onnxtool.backends.base import Feeds
@@ -24,6 +25,7 @@ class FailingPiece:
     again: Callable[[Graph, Feeds], FailingPiece | None]
     expected: dict[str, Any] = field(default_factory=dict)  # only where the numbers are at fault
     tolerance: float = 0.0
+    impossible: bool = False  # the backend answers where it should raise an error
 
 
 Show = Callable[[list[Node]], FailingPiece | None]
@@ -43,6 +45,15 @@ def failing(trials: Trials, failure: str, graph: Graph, inputs: Feeds) -> Failin
     if not trials.fails_like(outcome, graph, failure):
         return None
     return FailingPiece(graph, dict(inputs), outcome.text, lambda *edited: failing(trials, failure, *edited))
+
+
+def answered(trials: Trials, reference: Trials, graph: Graph, inputs: Feeds) -> FailingPiece | None:
+    """`graph`, if the backend runs it on inputs that the reference refuses."""
+    refusal = reference.run(graph, inputs)
+    if refusal.ok or not reference.compile(graph).ok or not trials.run(graph, inputs).ok:
+        return None
+    log = f"{trials.backend.name} gives an answer. {reference.backend.name} says:\n{refusal.text}"
+    return FailingPiece(graph, dict(inputs), log, partial(answered, trials, reference), impossible=True)
 
 
 @dataclass(frozen=True)

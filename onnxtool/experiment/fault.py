@@ -12,6 +12,7 @@ from onnxtool.core.process import Outcome
 from onnxtool.experiment.failing_piece import FailingPiece
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.rewrite.moves import Move
 
 _WORDS = ("stage", "cause", "message", "detail", "evidence")
 
@@ -30,6 +31,8 @@ class Fault:
     fingerprint: str = ""  # equal for the same failure in any piece of the model
     error: float = 0.0  # how far the numbers are off
     find_piece: Callable[[], FailingPiece | None] = field(default=lambda: None, repr=False)
+    impossible: bool = False  # no reference can compute the node from its inputs
+    remedy: Move | None = None  # a change to the whole model that was seen to mend it
 
     @classmethod
     def of_row(cls, row: Problem, graph: Graph, **evidence: Any) -> Fault:

@@ -10,6 +10,8 @@ from functools import cached_property
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.backends.catalog import resolve
 from onnxtool.backends.references import references
@@ -17,12 +19,17 @@ from onnxtool.core.errors import InputError, ModelError
 from onnxtool.core.limits import Limits, in_bytes
 from onnxtool.core.result import Result, interruptible
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.experiment.closeness import onnx_dtype
+from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.inputs.coverage import Untested, untested
 from onnxtool.experiment.inputs.given import given_samples
-from onnxtool.experiment.inputs.workable import workable_inputs
+from onnxtool.experiment.inputs.seeded import Recipe
+from onnxtool.experiment.inputs.workable import Sampler, redrawn
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
+from onnxtool.graph.types import is_float
 from onnxtool.model import Model, load
 
 
@@ -74,12 +81,43 @@ class Setup:
     @cached_property
     def samples(self) -> list[dict[str, Any]]:
         """At least one. Each has a value for every input: the user's, and made-up ones for the rest."""
-        reference = self.trials.on(references(None, self.graph)[0])
-        samples = []
-        for given in given_samples(self.graph, self.given_inputs):
-            feeds, self.notes = workable_inputs(self.graph, given, self.seed, reference)
-            samples.append(feeds)
+        samplers = self._samplers
+        samples = [sample for each in samplers for sample in each.samples(varied=len(samplers) == 1)]
+        self.notes = [note for sampler in samplers for note in sampler.notes]
         return samples
+
+    @cached_property
+    def _samplers(self) -> list[Sampler]:
+        given = given_samples(self.graph, self.given_inputs)
+        return [Sampler(self.graph, sample, self.seed, self._usual_references) for sample in given]
+
+    @cached_property
+    def _usual_references(self) -> list[Trials]:
+        return [self.trials.on(reference) for reference in references(None, self.graph)]
+
+    @cached_property
+    def untested(self) -> Untested:
+        """What the samples do not reach."""
+        return untested(self.graph, self.samples, self._usual_references)
+
+    @property
+    def inconclusive(self) -> list[Fault]:
+        """A row for the outputs that made-up inputs leave blank, since any backend would match those."""
+        if not self.untested.blank or len(self._samplers[0].given) == len(self.graph.inputs):
+            return []
+        messages = (
+            f"On made-up inputs {name} is {holds}, which tests nothing. Pass `inputs`."
+            for name, holds in self.untested.blank.items()
+        )
+        return [Fault("numbers", "unknown", message) for message in messages]
+
+    def redrawn(self) -> Iterator[dict[str, Any]]:
+        """Samples of the first one's shapes, with other numbers in place of even the user's floats."""
+        arrays = {name: x for name, x in self.feeds.items() if isinstance(x, np.ndarray)}
+        given = self._samplers[0].given
+        kept = {n: x for n, x in given.items() if n not in arrays or not is_float(onnx_dtype(x.dtype))}
+        sizes = {(name, axis): size for name, x in arrays.items() for axis, size in enumerate(x.shape)}
+        return redrawn(self.graph, kept, Recipe(self.seed, sizes))
 
     @property
     def feeds(self) -> dict[str, Any]:
@@ -90,6 +128,7 @@ class Setup:
         """The same options for a piece or a rewrite of the model, with its own samples."""
         twin = copy.copy(self)
         twin.model, twin.graph, twin.notes = Model(graph), graph, []
+        twin.untested = Untested()
         twin.samples = [dict(sample or {}) for sample in (feeds, *more)]
         return twin
 

@@ -26,6 +26,7 @@ class Trials:
         self.backend, self.limits, self.memory = backend, limits or Limits(), memory
         self.key = backend_key(backend)
         self._keys = {backend: self.key}  # shared by the trials that derive from these
+        self._held: dict[Hashable, Outcome] = {}  # shared too
 
     def on(self, backend: Backend) -> Trials:
         """The same limits for another backend, such as a reference."""
@@ -70,6 +71,14 @@ class Trials:
                     known[key] = self.run(graph, inputs)
         return [outcome for key in keys if (outcome := known[key])]
 
+    def hold_each(self, graph: Graph, samples: Sequence[Feeds]) -> list[Outcome]:
+        """`run_each` for a run that this verb needs again: its outputs are kept, however large."""
+        outcomes = self.run_each(graph, samples)
+        for inputs, outcome in zip(samples, outcomes, strict=True):
+            if outcome.ok:
+                self._held[self.key, (graph.key, inputs_key(inputs))] = outcome
+        return outcomes
+
     def once(self, key: Hashable, measure: Callable[[], Outcome]) -> Outcome:
         """What `measure` gives, or gave before under this key. Its log is shown either way."""
         if outcome := self._recall(key):
@@ -80,7 +89,8 @@ class Trials:
 
     def _recall(self, key: Hashable) -> Outcome | None:
         progress.checkpoint()
-        return self.memory.get(self.key, (key, self.limits.memory), self.limits.timeout)
+        held = self._held.get((self.key, key))
+        return held or self.memory.get(self.key, (key, self.limits.memory), self.limits.timeout)
 
     def _remember(self, key: Hashable, outcome: Outcome) -> Outcome:
         self.memory.put(

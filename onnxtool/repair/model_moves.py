@@ -76,7 +76,9 @@ PRUNE = Move("prune", "Remove the nodes that no output depends on.", whole=_with
 
 def moves(judge: Judge, graph: Graph, fault: Fault) -> Iterator[Move]:
     now = graph.opsets.get("", 0)
-    if fault.cause == "order":
+    if fault.remedy:
+        yield fault.remedy
+    elif fault.cause == "order":
         yield SORT
     elif fault.cause == "name":
         yield Move("rename", "Give each node a name of its own.", whole=mend.unique_names)
@@ -100,7 +102,7 @@ def moves(judge: Judge, graph: Graph, fault: Fault) -> Iterator[Move]:
 
 def confirm(judge: Judge, graph: Graph, fault: Fault) -> None:
     """Decline unless `graph` is rid of the fault."""
-    if fault.cause == "order":
+    if fault.cause == "order" or fault.remedy:
         return
     if fault.fingerprint == CHECKER:
         stays = bool(onnx_objection(graph))

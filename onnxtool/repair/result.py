@@ -45,6 +45,7 @@ class FixResult(FaultsResult):
         """`seen` is None if the search was stopped."""
         self.history, self.predicted = list(history), setup.backend.predicts
         claim, rest = self._claim(faults, stopped=seen is None)
+        rest += setup.untested.remark if seen and seen.matched else ""
         notes = [*_account(setup.backend, seen, valid, expected), *remarks] if seen else []
         if lossy := dict.fromkeys(step.op for step in history if step.lossy):
             notes.append(f"Precision or range is lost at {', '.join(lossy)}.")

@@ -13,6 +13,7 @@ from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.diagnose.compare.verb import Survey
 from onnxtool.diagnose.reduce.result import Reproducer
 from onnxtool.diagnose.reduce.verb import reproducer
 from onnxtool.experiment.failure import short_reason
@@ -20,12 +21,15 @@ from onnxtool.experiment.fault import Fault, rows_of
 from onnxtool.experiment.setup import Setup
 from onnxtool.graph import schemas
 from onnxtool.graph.analysis.validation import onnx_objection, structure_faults
+from onnxtool.graph.graph import Graph
 from onnxtool.graph.onnx_graph import OnnxGraph
 from onnxtool.graph.sizes import Shapes
+from onnxtool.graph.types import is_tensor, static_shape
 from onnxtool.model import Model
 from onnxtool.repair import model_moves
 from onnxtool.repair.drift import magnifiers
 from onnxtool.repair.expected import Expected
+from onnxtool.repair.idle import idle_rewrites
 from onnxtool.repair.judge import Assessment, Judge
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.search import Search, Stale
@@ -251,6 +255,9 @@ class Repair:
                 for task in stage.tasks
                 if task.key in self._declined
             ]
+            rewritten = stage.assessment.matched and any(step.nodes for step in stage.history)
+            if rewritten and not stage.assessment.resized and _has_open_sizes(stage.state.graph):
+                declined.append("Not tested: that the rewrites hold with the open sizes doubled.")
             return FixResult(
                 self.setup,
                 stage.model,
@@ -294,6 +301,9 @@ class Repair:
         return self._stages[-1] is not start
 
     def _propose(self, task: Task, *, stale: bool) -> Proposal:
+        if task.fault.impossible:
+            self._declined[task.key] = "the original has no result to keep. Change the inputs, or the model"
+            return Proposal([], self._declined[task.key])
         stage = self._stages[-1]
         state, opset = stage.state, stage.state.graph.opsets.get("", USUAL_OPSET)
         left = {step.before.graph.opsets.get("", 0) for step in stage.history if step.move.opset}
@@ -334,15 +344,27 @@ class Repair:
             message = f"The outputs differ from the original's ({assessment.gap}), and no node is to blame."
             return [Fault("numbers", "wrong-result", message)]
         if assessment.matched is None:
+            if not expected.first and (impossible := self._impossible()):
+                return impossible
             which = "rewritten model" if expected.first else "original"
             message = f"No reference can run the {which}, so there is nothing to compare."
         elif changed := [node for node in expected.random if not _survives(node, stage.model)]:
             message = f"The random node {changed[0].label} was rewritten, and its numbers cannot be compared."
-        elif self.setup.given_inputs is None and (blank := expected.all_nan):
-            message = f"Made-up inputs leave only NaN in {blank[0]}, which proves nothing. Pass `inputs`."
         else:
-            return []
+            return self.setup.inconclusive or idle_rewrites(self._judge, expected, stage.state, stage.history)
         return [Fault("numbers", "unknown", message, detail=said)]
+
+    def _impossible(self) -> list[Fault]:
+        """The nodes that no reference can compute from these inputs, though the backend answers."""
+        if self.history or not self.backend.runs_models or self.backend.predicts:
+            return []
+        survey = Survey(self.setup)
+        survey.run(brief=True)
+        return [fault for fault in survey.faults if fault.impossible]
+
+
+def _has_open_sizes(graph: Graph) -> bool:
+    return any(is_tensor(value.declared) and static_shape(value.declared) is None for value in graph.inputs)
 
 
 def _survives(node: Any, model: Model) -> bool:

@@ -272,7 +272,7 @@ def test_a_rewrite_that_holds_only_for_a_batch_of_one_is_not_claimed(table):
 def test_an_output_of_nothing_but_nan_is_no_proof(table):
     text = "g (float[4] x) => (float[4] y) { a = Abs(x)\n b = Neg(a)\n y = Log(b) }"
     result = ot.fix(parse(text), table("Abs", "Mul", "Log"))
-    assert not result.ok and "only NaN in y" in result.findings[0].message
+    assert not result.ok and "y is all NaN" in result.findings[0].message
 
 
 @pytest.mark.parametrize("node", ["Softplus(x)", "LayerNormalization(x, g)"])

@@ -66,6 +66,10 @@ class Investigation:
             self.expected = self.panel.trace(self.excerpts, self.inputs)
         if not self._steppable or (brief and self._looks_healthy()):
             return self
+        if self.compiles and not self._looks_healthy() and (fault := self._failures.of_declarations()):
+            self.faults, self.actual = [fault], self._trace(())
+            self._measure()
+            return self
         while True:
             self.actual = self._trace(self.refused)
             self._measure()

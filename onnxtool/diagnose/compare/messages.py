@@ -116,16 +116,6 @@ def failure_of_the_whole(backend: Backend, outcome: Outcome) -> Fault:
     return Fault("run", cause, message, [], own_words(outcome), outcome=outcome)
 
 
-def impossible(node: Node, reference: Backend, objection: Outcome, failure: Outcome | None) -> Fault:
-    fate = "fails on the references too" if failure else "fails on the references, though the backend answers"
-    message = (
-        f"{node.op} {fate}, so the model or its inputs are at fault: {short_reason(reference, objection)}."
-    )
-    return Fault(
-        "run", "shape", message, [node], own_words(failure or objection), outcome=failure or objection
-    )
-
-
 def free_order(node: Node) -> str:
     return f"{node.op} {node.label} may give its elements in any order, so both sides use the backend's."
 

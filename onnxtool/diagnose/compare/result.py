@@ -51,6 +51,10 @@ class CompareResult(FaultsResult):
             *scene.backend.notes,
         ]
         claim, rest = self._claim(faults)
+        if not faults:
+            if faults := scene.setup.inconclusive:
+                claim, rest = "runs on", ", but its numbers could not be checked"
+            rest = f"{rest}{scene.setup.untested.remark}"
         super().__init__(scene.setup, faults, claim, notes, rest)
 
     @property

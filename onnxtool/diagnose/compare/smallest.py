@@ -7,7 +7,7 @@ from functools import partial
 
 from onnxtool.diagnose.compare.excerpt import Excerpt, Excerpts
 from onnxtool.diagnose.compare.trace import Trace
-from onnxtool.experiment.failing_piece import FailingPiece, WrongNumbers, failing, smallest
+from onnxtool.experiment.failing_piece import FailingPiece, WrongNumbers, answered, failing, smallest
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.setup import Setup
 from onnxtool.graph.cut import ancestors
@@ -39,6 +39,10 @@ def smallest_run(
         right = {name: known[value] for name, value in excerpt.outputs.items() if value in known}
         return test.against(excerpt.graph, excerpt.feeds, right)
 
+    def answers(excerpt: Excerpt) -> FailingPiece | None:
+        reference = next(iter(expected.failures[fault.nodes[0]]))
+        return answered(trials, trials.on(reference), excerpt.graph, excerpt.feeds)
+
     def fails(failure: str, excerpt: Excerpt) -> FailingPiece | None:
         return failing(trials, failure, excerpt.graph, excerpt.feeds)
 
@@ -50,7 +54,9 @@ def smallest_run(
         return test(excerpts.closed(nodes, known, known, outputs=outputs, static=static))
 
     failures = dict.fromkeys(failure for failure in (whole, fault.fingerprint) if failure is not None)
-    tests: list[Test] = [partial(fails, failure) for failure in failures] if fault.outcome else [differs]
+    tests: list[Test] = [answers if fault.impossible else differs]
+    if fault.outcome:
+        tests = [partial(fails, failure) for failure in failures]
     for surroundings, test in [*(([], test) for test in tests), (among, tests[-1])]:
         for static in (True, False):
             if found := smallest(fault.nodes, surroundings, partial(show, test, static)):

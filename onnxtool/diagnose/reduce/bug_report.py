@@ -87,9 +87,11 @@ def write_report(folder: Path, piece: FailingPiece, summary: str, backend: Backe
     if not backend.predicts and (body := backend.script(graph, runs=runs and backend.runs_models)):
         numbers = _numbers(piece, expected) if piece.expected else ""
         head = _HEAD.format(file=_file_name(graph), inputs=inputs)
-        files["reproduce.py"] = (
-            f'{head}{scripts.prelude(body)}{body}{numbers}print("The fault did not show.")\n'
-        )
+        ending = 'print("The fault did not show.")'
+        if piece.impossible:
+            head = head.replace("The exit status is 0", "The backend raises an error")
+            ending = 'raise SystemExit("The backend gave an answer, where it should have raised an error.")'
+        files["reproduce.py"] = f"{head}{scripts.prelude(body)}{body}{numbers}{ending}\n"
     how = (
         "Run `python reproduce.py`."
         if "reproduce.py" in files

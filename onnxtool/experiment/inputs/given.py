@@ -9,13 +9,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto, TypeProto, helper, numpy_helper
 
 from onnxtool.core.errors import InputError, did_you_mean
-from onnxtool.experiment.inputs.seeded import completed
+from onnxtool.experiment.inputs.seeded import Recipe, completed
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.graph.types import dtype_name, dtype_of, is_float, is_tensor, shape_of, shape_text, type_text
@@ -29,7 +30,7 @@ def make_inputs(
     What `given` leaves out is made up from `seed`, in the sizes that `shapes` names.
     """
     graph = with_shapes(graph, shapes) if shapes else graph
-    return completed(graph, given_inputs(graph, given), seed)
+    return completed(graph, given_inputs(graph, given), Recipe(seed))
 
 
 def given_samples(graph: Graph, given: Any) -> list[dict[str, Any]]:
@@ -198,6 +199,15 @@ def _converted(array: np.ndarray[Any, Any], dtype: int) -> np.ndarray[Any, Any]:
         raise ValueError("it is not an array of real numbers")
     with np.errstate(all="ignore"):
         converted = array.astype(wanted, order="C", copy=False)
-    if is_float(dtype) or wanted.kind == "c" or array.dtype == wanted or np.array_equal(converted, array):
-        return converted
-    raise ValueError(f"some of its numbers do not fit {dtype_name(dtype)}")
+        if array.dtype == wanted:
+            fits = True
+        elif is_float(dtype) or wanted.kind == "c":
+            # Rounding is expected. Overflow is not, and the types that have no infinity hide it.
+            top = float(ml_dtypes.finfo(wanted).max)
+            lost = np.isfinite(array) & (~np.isfinite(converted) | (np.abs(array) / 1.25 > np.float64(top)))
+            fits = not (lost | (np.isfinite(converted) & ~np.isfinite(array))).any()
+        else:
+            fits = np.array_equal(converted, array)
+    if not fits:
+        raise ValueError(f"some of its numbers do not fit {dtype_name(dtype)}")
+    return converted
