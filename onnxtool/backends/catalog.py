@@ -7,6 +7,7 @@ import importlib.metadata
 import inspect
 import os
 import pkgutil
+import platform
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,12 @@ _BUILT_IN = {
     "openvino": "onnxtool.backends.openvino.backend:OpenVino",
     "iree": "onnxtool.backends.iree.backend:Iree",
     "onnx-mlir": "onnxtool.backends.onnx_mlir:OnnxMlir",
+    "tensorrt-rtx": "onnxtool.backends.tensorrt_rtx.backend:TensorRtRtx",
+    "opencv": "onnxtool.backends.opencv.backend:OpenCv",
+    "tract": "onnxtool.backends.tract.backend:Tract",
+    "tvm": "onnxtool.backends.tvm.backend:Tvm",
 }
+_GENERAL = ("onnxruntime", "openvino", "iree", "onnx-mlir")  # the rest stand for a target of their own
 _OP_TABLE = "onnxtool.backends.tables.table:OpTable"
 
 
@@ -44,9 +50,9 @@ def usual(model_format: str = "onnx") -> str:
 
 
 def runtimes() -> list[Backend]:
-    """The built-in backends that are installed and can run models, with no service being contacted."""
+    """The general-purpose backends that are installed and can run models, with no service being contacted."""
     found = []
-    for backend in map(find, _BUILT_IN):
+    for backend in map(find, _GENERAL):
         with contextlib.suppress(BackendError):
             if backend.runs_models and not backend.why_unlisted() and not resolve(backend).predicts:
                 found.append(backend)
@@ -73,8 +79,25 @@ def resolve(backend: Any, graph: Graph | None = None) -> Backend:
         raise BackendError(
             f"{backend.name} cannot read OpenVINO IR. Use the openvino backend, or the ONNX model."
         )
-    backend.prepare()
+    try:
+        backend.prepare()
+    except BackendError as error:
+        if not _lacks_wheel(name := backend.name.partition(":")[0]):
+            raise
+        raise BackendError(
+            f"{name} has no wheel for {platform.system()} on {platform.machine()}, so its extra installs "
+            f"nothing here. Use another machine, or a build of your own. {error}"
+        ) from error
     return backend
+
+
+def _lacks_wheel(extra: str) -> bool:
+    """Whether the markers of this extra leave nothing to install on this platform."""
+    from packaging.requirements import Requirement
+
+    lines = importlib.metadata.requires("onnxtool-jupyter") or ()
+    markers = [Requirement(line).marker for line in lines if f'extra == "{extra}"' in line]
+    return bool(markers) and not any(marker and marker.evaluate({"extra": extra}) for marker in markers)
 
 
 def find(backend: Any) -> Backend:

@@ -1,0 +1,47 @@
+"""The OpenCV backend."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from onnxtool.backends.build import Build
+from onnxtool.backends.opencv import driver
+from onnxtool.backends.runtime import Runtime
+from onnxtool.core.errors import InputError
+from onnxtool.core.process import Outcome
+
+_FLAGS = {"--no-fusion": "fusion", "--no-winograd": "winograd"}
+_PLACE = re.compile(r"OpenCV\([^)]*\) \S+: error: \([^)]*\)|in function '[^']*'|^>[ :]*", re.MULTILINE)
+
+
+class OpenCv(Runtime):
+    name = family = "opencv"
+    driver = driver
+    install = 'pip install "onnxtool-jupyter[opencv]"'
+    notes = ("OpenCV looks at types and shapes only when it runs a model, so use `compare` too.",)
+    causes = (
+        (r"Unsupported operations", "op"),
+        (r"(?i)unsupported (data )?type|CV_(\d+[FSU]|Bool)", "dtype"),
+        (r"(?i)attribute|\bmode\b", "attribute"),
+        (r"(?i)shape|dims", "shape"),
+    )
+
+    def settings(self) -> dict[str, Any]:
+        for flag in self.flags:
+            if flag not in _FLAGS:
+                raise InputError(f"OpenCV has no flag {flag}. It takes {' and '.join(_FLAGS)}.")
+        return {_FLAGS[flag]: False for flag in self.flags}
+
+    def build(self, build: Build) -> Outcome:
+        build.announce_own(self.name, build.folder, self.flags, self.python)
+        build.notes.append("OpenCV has no compiled form, so no file is written: ship the ONNX model.")
+        return self.trial(build)
+
+    def reason(self, outcome: Outcome) -> str:
+        text = outcome.message
+        if "empty net" in text:
+            entries = re.split(r"(?m)^\[ ?[A-Z]+:.*?\] global \S+ \S+ (?:DNN/ONNX: )?", outcome.log)
+            text = next((entry for entry in entries if "error: " in entry), entries[-1]) or text
+            text = re.sub(r"(?s)^.*?(?=OpenCV\(|Unsupported operations)", "", text, count=1)
+        return " ".join(_PLACE.sub("", text).split())

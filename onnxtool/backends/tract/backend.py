@@ -1,0 +1,47 @@
+"""The tract backend."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from onnxtool.backends.base import Named
+from onnxtool.backends.build import Build
+from onnxtool.backends.exporter import Exporter
+from onnxtool.backends.tract import driver
+from onnxtool.core.errors import InputError
+from onnxtool.core.process import Outcome
+
+
+class Tract(Exporter):
+    name = family = "tract"
+    driver = driver
+    install = 'pip install "onnxtool-jupyter[tract]"'
+    suffixes = (".nnef.tar", ".nnef.tgz")
+    causes = (
+        (r"is not implemented", "op"),
+        (r"(?i)attribute|unsupported mode", "attribute"),
+        (r"(?i)datum ?type|floating point|is not a number|unify [A-Z]\w+ with [A-Z]", "dtype"),
+        (r"(?i)shape|rank|broadcast|unify|determined fact", "shape"),
+    )
+
+    def settings(self) -> dict[str, Any]:
+        for flag in self.flags:
+            if not re.fullmatch(r"--transform=.+", flag):
+                raise InputError(f"tract has no flag {flag}. It takes --transform=NAME, such as f32_to_f16.")
+        return {"transforms": tuple(flag.partition("=")[2] for flag in self.flags)}
+
+    def precision_of(self, outcome: Outcome) -> str | None:
+        return "float16" if any("f32_to_f16" in flag for flag in self.flags) else None
+
+    def reason(self, outcome: Outcome) -> str:
+        if found := re.search(r"Unimplemented\((\w+)\)", outcome.message):
+            return f"{found[1]} is not implemented"
+        # The last of the chain of causes is the root.
+        return re.split(r"\n +\d+: |Caused by:", outcome.message)[-1].strip().partition("\n")[0]
+
+    def named(self, build: Build, outcome: Outcome) -> Named:
+        # The nodes into which tract expands one of ours have its name, a dot and more.
+        names = [f"{name}." for name in re.findall(r'#\d+ "(.*?)"', outcome.message)]
+        nodes = [n for n in build.graph.nodes if any(s.startswith(f"{n.name or n.output}.") for s in names)]
+        return Named(nodes, nodes) if nodes else super().named(build, outcome)

@@ -1,0 +1,82 @@
+"""Loads and runs models with tract."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+import numpy as np
+
+
+def _library() -> Any:
+    os.environ["RUST_BACKTRACE"] = os.environ["RUST_LIB_BACKTRACE"] = "0"  # or each error ends in a stack
+    import tract
+
+    return tract
+
+
+def describe() -> dict[str, Any]:
+    return {"version": _library().version(), "devices": ["CPU"]}
+
+
+def _typed(path: str, transforms: tuple[str, ...]) -> Any:
+    model = _library().onnx().load(path).into_model()
+    for transform in transforms:
+        model.transform(transform)
+    return model
+
+
+def load(path: str, transforms: tuple[str, ...] = ()) -> Any:
+    model = _typed(path, transforms)
+    inputs = [model.input_name(index) for index in range(model.input_count())]
+    return model.into_runnable(), inputs, _output_names(path)
+
+
+def run(loaded: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    runnable, input_names, output_names = loaded
+    for name, array in inputs.items():
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            raise TypeError(f"tract's Python API has no form for the type of the input {name}.")
+    results = runnable.run([inputs[name] for name in input_names])
+    return dict(zip(output_names, map(_array, results)))
+
+
+def _array(tensor: Any) -> Any:
+    try:
+        tensor.datum_type()
+    except ValueError:  # sizes have a type of tract's own, which its Python API lacks
+        tensor = tensor.convert_to(_library().DatumType.I64)
+    return tensor.to_numpy()
+
+
+def export(path: str, out: str, settings: dict[str, Any]) -> None:
+    model = _typed(path, **settings)
+    nnef = _library().nnef().with_onnx().with_tract_transformers().with_extended_identifier_syntax()
+    (nnef.write_model_to_tar_gz if out.endswith(".tgz") else nnef.write_model_to_tar)(model, out)
+    model.into_runnable()  # some models are refused only at this step, which the device would take
+
+
+def _output_names(path: str) -> list[str]:
+    """tract calls an output after its node, so `graph.output.name` is read from the protobuf."""
+    with open(path, "rb") as file:
+        graphs = _fields(file, 7, os.path.getsize(path))
+        outputs = (output for graph in graphs for output in _fields(file, 12, graph))
+        return [file.read(size).decode() for output in outputs for size in _fields(file, 1, output)]
+
+
+def _fields(file: BinaryIO, number: int, size: int) -> Iterator[int]:
+    """Stops at each field of this number in the next `size` bytes, and gives its length."""
+    end = file.tell() + size
+    while file.tell() < end:
+        field, kind = divmod(_varint(file), 8)
+        value = _varint(file) if kind in (0, 2) else 0
+        after = file.tell() + {0: 0, 1: 8, 2: value, 5: 4}[kind]
+        if (field, kind) == (number, 2):
+            yield value
+        file.seek(after)
+
+
+def _varint(file: BinaryIO) -> int:
+    (byte,) = file.read(1)
+    return byte if byte < 128 else byte - 128 + 128 * _varint(file)

@@ -1,0 +1,60 @@
+"""Compiles and runs models with Apache TVM, whose importer needs onnx."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+
+def describe() -> dict[str, Any]:
+    import tvm
+
+    return {"version": tvm.__version__, "devices": ["CPU"]}
+
+
+def load(path: str, target: dict[str, Any]) -> Any:
+    import onnx
+    import tvm
+    from tvm.relax.frontend.onnx import from_onnx
+
+    model = onnx.load(path)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Renaming name")
+        module = from_onnx(model)
+    module = tvm.relax.transform.DecomposeOpsForInference()(module)
+    weights = {tensor.name for tensor in model.graph.initializer}
+    inputs = [value.name for value in model.graph.input if value.name not in weights]
+    return (
+        tvm.compile(module, tvm.target.Target(target)),
+        inputs,
+        [value.name for value in model.graph.output],
+    )
+
+
+def run(loaded: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    import tvm
+
+    executable, input_names, output_names = loaded
+    for name, array in inputs.items():
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
+            raise TypeError(f"The type of the input {name} cannot be handed to TVM.")
+    machine = tvm.relax.VirtualMachine(executable, tvm.cpu())
+    results = machine["main"](*(tvm.runtime.tensor(inputs[name]) for name in input_names))
+    return dict(zip(output_names, map(_plain, results if output_names[1:] else [results])))
+
+
+def _plain(result: Any) -> Any:
+    """TVM gives a tensor, a shape, a number or a sequence."""
+    import tvm_ffi
+
+    if hasattr(result, "numpy"):
+        return result.numpy()
+    if isinstance(result, tvm_ffi.Shape):
+        return np.array(result, np.int64)
+    return np.array(result) if isinstance(result, (int, float)) else [_plain(item) for item in result]
+
+
+def export(path: str, out: str, settings: dict[str, Any]) -> None:
+    load(path, **settings)[0].export_library(out)
