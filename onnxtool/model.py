@@ -55,7 +55,7 @@ class Model:
     @cached_property
     def nodes(self) -> pd.DataFrame:
         """A row per node, those in bodies and functions too. `id` is the row's position."""
-        return _tables().nodes(self.graph)
+        return _tables().nodes(self.graph).join(_tables().source_lines(self.graph))
 
     @cached_property
     def inputs(self) -> pd.DataFrame:

@@ -15,6 +15,11 @@ export function buildNode(root, model, watch, _listen, { live = true } = {}) {
     return h("div.ot-problem", {}, h("b", {}, `✘ ${cause} `), message, words);
   }
 
+  function origin({ source, module, code }) {
+    const place = h("div.ot-origin", {}, module && h("code", {}, module), module && source && ", ", source && h("b", {}, source));
+    return (source || module) && section("In your code", [place, code && h("pre.ot-line", {}, code)]);
+  }
+
   function tensor(row, arrow) {
     const name = h("div.ot-name", {}, row.role && h("b", { title: row.about }, row.role), row.name ?? "omitted");
     if (row.name === undefined) return h("div.ot-tensor", {}, name);
@@ -74,6 +79,7 @@ export function buildNode(root, model, watch, _listen, { live = true } = {}) {
         h("div.ot-name", {}, facts.name),
       ),
       facts.problems?.map(problem),
+      facts.origin && origin(facts.origin),
       section(ofNode ? "Attributes" : "Model", facts.attributes?.map(setting)),
       section("Inputs", facts.inputs?.map((row) => tensor(row, ofNode ? "↑" : "↓"))),
       section("Read by its bodies", facts.captures?.map((row) => tensor(row, "↑"))),

@@ -54,6 +54,8 @@ class Problem:
     message: str
     detail: str = ""
     evidence: Evidence = "measured"
+    source: str | None = None  # the line of the user's code that made the node: model.py:70
+    module: str | None = None  # self.norm (GroupNorm)
 
     def to_dict(self) -> dict[str, Any]:
         return {column: getattr(self, column) for column in COLUMNS}
@@ -88,3 +90,30 @@ def summary_table(problems: Iterable[Problem]) -> pd.DataFrame:
         rows.append((op or "(model)", len(labels), cause, message, where))
     rows.sort(key=lambda row: (row[1] > 0, -row[1]))
     return pd.DataFrame(rows, columns=["op", "nodes", "cause", "message", "where"])
+
+
+def sources_table(problems: Iterable[Problem]) -> pd.DataFrame:
+    """Problems grouped by their line of the user's code, the largest groups first."""
+    import pandas as pd
+
+    groups: dict[str, list[Problem]] = {}
+    for problem in problems:
+        if problem.source:
+            groups.setdefault(problem.source, []).append(problem)
+    rows = [
+        (
+            source,
+            _first_few((p.module for p in group), 2),
+            len({p.node for p in group}),
+            _first_few((p.op for p in group), 3),
+            _first_few((p.cause for p in group), 3),
+        )
+        for source, group in groups.items()
+    ]
+    rows.sort(key=lambda row: -row[2])
+    return pd.DataFrame(rows, columns=["source", "module", "nodes", "ops", "causes"])
+
+
+def _first_few(words: Iterable[str | None], most: int) -> str:
+    distinct = list(dict.fromkeys(filter(None, words)))
+    return ", ".join(distinct[:most]) + (f" and {len(distinct) - most:,} more" if distinct[most:] else "")

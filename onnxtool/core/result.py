@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnxtool.core.display import html_card, html_details, html_table, printable, text_table
 from onnxtool.core.errors import Cancelled
-from onnxtool.core.problems import Problem, problems_table, summary_table
+from onnxtool.core.problems import Problem, problems_table, sources_table, summary_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -43,6 +43,11 @@ class Result:
         """The problems, grouped by op and cause."""
         return summary_table(self.findings)
 
+    @cached_property
+    def by_source(self) -> pd.DataFrame:
+        """The problems, grouped by the line of PyTorch code that made their nodes."""
+        return sources_table(self.findings)
+
     def to_dict(self) -> dict[str, Any]:
         """The result as plain data, as `--json` prints it."""
         return {
@@ -55,6 +60,8 @@ class Result:
         }
 
     def _tables(self) -> list[pd.DataFrame]:
+        if any(problem.source for problem in self.findings):
+            return [self.summary, self.by_source]
         return [self.summary] if self.findings else []
 
     def _texts(self) -> dict[str, str]:

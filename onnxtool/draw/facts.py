@@ -16,6 +16,7 @@ from onnxtool.draw.cards import Types, clip
 from onnxtool.graph import schemas, text
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
+from onnxtool.graph.source_lines import source_line
 from onnxtool.graph.types import tensor_bytes, type_text
 
 MAX_ITEMS = 200
@@ -80,6 +81,7 @@ def node_facts(
         "title": clip(node.op, MAX_TEXT),
         "name": clip(node.name, MAX_TEXT),
         "where": clip(" · ".join(filter(None, [f"node {node.id}", domain, node.scope.path])), MAX_TEXT),
+        "origin": source_line(node.proto)._asdict() if remarks else None,
         "problems": [{"cause": p.cause, "message": p.message, "detail": p.detail} for p in problems],
         "attributes": attributes,
         "inputs": tensors(node.inputs, True),

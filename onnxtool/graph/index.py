@@ -21,6 +21,7 @@ from onnx import (
 from onnxtool.core.problems import Cause, Evidence, Problem, Stage
 from onnxtool.graph import walk
 from onnxtool.graph.io import wire
+from onnxtool.graph.source_lines import source_line
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -145,6 +146,7 @@ class Node:
     def problem(
         self, stage: Stage, cause: Cause, message: str, detail: str = "", evidence: Evidence = "measured"
     ) -> Problem:
+        line = source_line(self.proto)
         return Problem(
             node=self.id,
             name=self.name,
@@ -155,6 +157,8 @@ class Node:
             message=message,
             detail=detail,
             evidence=evidence,
+            source=line.source,
+            module=line.module,
         )
 
     def __repr__(self) -> str:

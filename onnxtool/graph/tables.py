@@ -14,6 +14,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Value
 from onnxtool.graph.io.weights import location
 from onnxtool.graph.io.wire import IN_SOURCE
+from onnxtool.graph.source_lines import source_line
 from onnxtool.graph.types import dtype_name, shape_of, tensor_bytes, type_text
 
 
@@ -25,6 +26,11 @@ def nodes(graph: Graph) -> pd.DataFrame:
     return pd.DataFrame(
         rows, columns=["id", "name", "op", "domain", "graph", "inputs", "outputs", "attributes"]
     )
+
+
+def source_lines(graph: Graph) -> pd.DataFrame:
+    rows = [source_line(node.proto)[:2] for node in graph.nodes]
+    return pd.DataFrame(rows, columns=["source", "module"])
 
 
 def ops(graph: Graph) -> pd.DataFrame:
