@@ -13,6 +13,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from onnxtool.backends import scripts
 from onnxtool.backends.build import Build, Flags, split_flags
 from onnxtool.backends.links import faulting_lines, mentioned
+from onnxtool.backends.placement import Place
 from onnxtool.core.errors import BackendError
 from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Cause, Problem
@@ -46,6 +47,8 @@ class Backend:
     # model or the device, `loaded_facts` tells it under the key "precision".
     precision: str | None = None
     exact_flags: tuple[str, ...] = ()  # those that make it compute in the model's own types, if it can
+    # The device that should take the whole model, if the backend leaves the rest to another. See `places`.
+    accelerator = ""
     # Patterns in the backend's reason and the cause that each points to, for when no experiment tells.
     causes: ClassVar[tuple[tuple[str, Cause], ...]] = ()
     meanings: ClassVar[tuple[tuple[str, str], ...]] = ()  # such patterns, each with a sentence about `{op}`
@@ -121,6 +124,11 @@ class Backend:
     def runs_models(self) -> bool:
         return type(self).execute is not Backend.execute
 
+    @property
+    def needs_fixed_sizes(self) -> bool:
+        """Whether its accelerator takes no node whose sizes are open."""
+        return False
+
     # Experiments. Verbs ask for them through `Trials`, which remembers the answers.
 
     def predict(self, graph: Graph) -> list[Problem]:
@@ -133,6 +141,10 @@ class Backend:
     def run(self, graph: Graph, samples: Sequence[Feeds], limits: Limits) -> Outcome:
         """Compile once, and run each sample. The outcome's value lists their outputs by name."""
         return self._experiment(graph, limits, lambda build: self.play(build, samples))
+
+    def places(self, graph: Graph, compiled: Outcome, limits: Limits) -> list[Place]:
+        """The kernels of a model that `compiled`, with their devices. Asked if there is an `accelerator`."""
+        raise NotImplementedError
 
     def _experiment(self, graph: Graph, limits: Limits, work: Callable[[Build], Outcome]) -> Outcome:
         with Build.throwaway_of(graph, limits) as build:
@@ -202,6 +214,10 @@ class Backend:
         source = scripts.of_object(self, Backend)
         run = "outputs = backend.execute(loaded, inputs)\n" if runs else ""
         return source and f"{source}\nloaded = backend.load(model)\n{run}"
+
+    def placement_script(self) -> str:
+        """Python to follow `script`, which fails if a node is not on the accelerator."""
+        return ""
 
     def __repr__(self) -> str:
         return f"<Backend {self.name}>"

@@ -28,6 +28,8 @@ ENTRY_POINTS = "onnxtool.backends"
 _BUILT_IN = {
     "onnxruntime": "onnxtool.backends.onnxruntime.backend:OnnxRuntime",
     "openvino": "onnxtool.backends.openvino.backend:OpenVino",
+    "qnn": "onnxtool.backends.qnn:Qnn",
+    "webgpu": "onnxtool.backends.webgpu:WebGpu",
     "iree": "onnxtool.backends.iree.backend:Iree",
     "onnx-mlir": "onnxtool.backends.onnx_mlir:OnnxMlir",
     "tensorrt-rtx": "onnxtool.backends.tensorrt_rtx.backend:TensorRtRtx",

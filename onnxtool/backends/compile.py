@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 from onnxtool.backends.build import Abandon, Build, Flags
 from onnxtool.backends.catalog import backend as configured
 from onnxtool.backends.catalog import resolve
-from onnxtool.backends.placement import placement_table
+from onnxtool.backends.placement import Placement, open_sizes_row
 from onnxtool.core import cleanup, files, progress
 from onnxtool.core.display import byte_size
 from onnxtool.core.errors import OutputError
@@ -25,7 +25,7 @@ from onnxtool.core.process import Outcome
 from onnxtool.core.result import Result
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.graph.io.sidecars import ModelOutput
-from onnxtool.graph.sizes import Shapes, with_shapes
+from onnxtool.graph.sizes import Shapes, open_sizes, with_shapes
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:
@@ -186,16 +186,23 @@ class CompileResult(Result):
         self.files = made
         self.seconds = seconds
         self.link = launch.link
-        self._graph, self._places = build.graph, build.places
+        self._placed = placed = Placement(build.graph, build.places, launch.backend.accelerator)
         self._ir = next((path for path in made if path.name == build.ir), None)
         target = launch.backend.title()
         verdict = _VERDICTS[outcome.status].format(target=target, seconds=seconds, message=outcome.message)
-        super().__init__(outcome.ok, f"{self.model.name} {verdict}", build.findings, build.notes)
+        left = placed.rows()
+        if left and launch.backend.needs_fixed_sizes and open_sizes(build.graph):
+            left = [open_sizes_row(build.graph)]
+        headline = f"{self.model.name} {verdict}" + (
+            f": {placed}" if outcome.ok and placed.accelerator else ""
+        )
+        notes = [*build.notes, *placed.notes()]
+        super().__init__(outcome.ok and not left, headline, [*build.findings, *left], notes)
 
     @cached_property
     def placement(self) -> pd.DataFrame:
         """A row per node with its fate, kernel and device. Empty if the backend does not tell."""
-        return placement_table(self._graph, self._places)
+        return self._placed.table()
 
     @cached_property
     def ir(self) -> str:
@@ -213,7 +220,6 @@ class CompileResult(Result):
         return "".join(lines)
 
     def to_dict(self) -> dict[str, Any]:
-        placement = self.placement.astype(object)
         return super().to_dict() | {
             "model": self.model.name,
             "backend": self.backend,
@@ -223,7 +229,7 @@ class CompileResult(Result):
             "command": self.command,
             "files": [str(path) for path in self.files],
             "seconds": self.seconds,
-            "placement": placement.where(placement.notna(), None).to_dict("records"),
+            "placement": self._placed.records(),
         }
 
     def _tables(self) -> list[pd.DataFrame]:
@@ -233,7 +239,7 @@ class CompileResult(Result):
         if self.files:
             sizes = [byte_size(path.stat().st_size) if path.exists() else "gone" for path in self.files]
             tables.append(pd.DataFrame({"size": sizes, "file": map(str, self.files)}))
-        if self._places:
+        if self._placed.homes:
             fates = self.placement.fillna({"device": ""}).groupby(["fate", "device"]).size()
             tables.append(fates.rename("nodes").sort_values(ascending=False).reset_index())
         return tables

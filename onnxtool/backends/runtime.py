@@ -14,7 +14,6 @@ script in a bug report is the code that found the bug.
 from __future__ import annotations
 
 import copy
-import functools
 import os
 import shutil
 from collections.abc import Sequence
@@ -32,6 +31,8 @@ from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.types import is_plain
 
+_answers: dict[tuple[ModuleType, str | None, str, str], Outcome] = {}
+
 
 class Runtime(Backend):
     """A subclass needs `name`, `driver` and `install`, and `settings` if it has devices or flags."""
@@ -48,13 +49,20 @@ class Runtime(Backend):
 
     def installed(self) -> dict[str, Any]:
         """What the driver's `describe` says."""
-        described = _describe(self.driver, self.python)
+        described = self.asked("describe")
         if not described.ok:
-            _describe.cache_clear()  # the user may be about to install it
             where = f" in {self.python}" if self.python else ""
             said = described.text.strip().rpartition("\n")[2].rstrip(".")
             raise BackendError(f"{self.name} does not start{where}: {said}. Get it with `{self.install}`.")
         return described.value
+
+    def asked(self, function: str, *args: Any) -> Outcome:
+        """What a function of the driver says about the library. Only a failure is ever asked about again."""
+        key = self.driver, self.python, function, repr(args)
+        if not (key in _answers and _answers[key].ok):  # the user may have installed it meanwhile
+            with progress.unlogged():
+                _answers[key] = _call(self.driver, self.python, function, args, worker.TIMEOUT, None)
+        return _answers[key]
 
     def version(self) -> str:
         return self.installed()["version"]
@@ -135,9 +143,3 @@ def _call(
     if python:
         return worker.call_in(python, str(driver.__file__), function, *args, timeout=timeout, memory=memory)
     return worker.call(getattr(driver, function), *args, timeout=timeout, memory=memory)
-
-
-@functools.cache
-def _describe(driver: ModuleType, python: str | None) -> Outcome:
-    with progress.unlogged():
-        return _call(driver, python, "describe", (), worker.TIMEOUT, None)

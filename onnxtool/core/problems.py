@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 if TYPE_CHECKING:
     import pandas as pd
 
-Stage = Literal["read", "compile", "run", "numbers", "convert"]
+Stage = Literal["read", "compile", "placement", "run", "numbers", "convert"]
 Evidence = Literal["measured", "table"]
 Cause = Literal[
     "op",

@@ -26,6 +26,7 @@ class FailingPiece:
     expected: dict[str, Any] = field(default_factory=dict)  # only where the numbers are at fault
     tolerance: float = 0.0
     impossible: bool = False  # the backend answers where it should raise an error
+    test: str = ""  # Python that fails for a fault which shows in neither an error nor the numbers
 
 
 Show = Callable[[list[Node]], FailingPiece | None]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from onnxtool.backends.base import Backend, Feeds
+from onnxtool.backends.placement import Placement
 from onnxtool.core import progress
 from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Problem
@@ -15,6 +17,7 @@ from onnxtool.experiment.failure import fingerprint
 from onnxtool.experiment.memory import SHARED, Memory, backend_key, inputs_key
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.sizes import open_sizes, shapes_of, with_shapes
 
 SMALL_TIMEOUT = 60.0  # a few nodes that take this long are hanging
 
@@ -49,12 +52,30 @@ class Trials:
             return self.once(graph.key, lambda: _as_outcome(self.backend.predict(graph)))
         return self.once(graph.key, lambda: self.backend.attempt(graph, self.limits))
 
+    def placement(self, graph: Graph) -> Placement | None:
+        """Which nodes are on the accelerator, which are left and why, for the cost of one compile.
+
+        None if the backend has no accelerator, or refuses the model.
+        """
+        if not self.backend.accelerator or not (compiled := self.compile(graph)).ok:
+            return None
+        with progress.unlogged():
+            places = partial(self.backend.places, graph, compiled, self.limits)
+            found = self.once((graph.key, "places"), lambda: Outcome("ok", places()))
+        return Placement(graph, found.value, self.backend.accelerator)
+
     def run(self, graph: Graph, inputs: Feeds) -> Outcome:
         """Compile and run. The outcome's value holds the outputs by name."""
         return self.run_each(graph, [inputs])[0]
 
     def run_each(self, graph: Graph, samples: Sequence[Feeds]) -> list[Outcome]:
         """An outcome for each sample, from a single compile if they all run."""
+        if self.backend.needs_fixed_sizes and open_sizes(graph):  # or the CPU would run it all
+            sized = (with_shapes(graph, shapes_of(inputs)) for inputs in samples)
+            return [self._run_each(fixed, [inputs])[0] for fixed, inputs in zip(sized, samples, strict=True)]
+        return self._run_each(graph, samples)
+
+    def _run_each(self, graph: Graph, samples: Sequence[Feeds]) -> list[Outcome]:
         compiled = None if self.backend.predicts else self._recall(graph.key)
         if compiled and not compiled.ok:
             return [self.compile(graph)] * len(samples)

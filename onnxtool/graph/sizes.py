@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 from onnx import GraphProto
 
@@ -17,6 +18,20 @@ def symbols(graph: Graph) -> list[str]:
     """The named dimensions of the inputs."""
     dims = (dim for value in graph.inputs for dim in shape_of(value.declared) or ())
     return list(dict.fromkeys(dim for dim in dims if isinstance(dim, str)))
+
+
+def open_sizes(graph: Graph) -> dict[str, tuple[str, int]]:
+    """Each open dimension of the inputs, by its symbol or as `x[0]`, with an input and axis that have it."""
+    found: dict[str, tuple[str, int]] = {}
+    for value in graph.inputs:
+        for axis, dim in enumerate(shape_of(value.declared) or ()):
+            if not isinstance(dim, int):
+                found.setdefault(dim or f"{value.name}[{axis}]", (value.name, axis))
+    return found
+
+
+def shapes_of(inputs: Mapping[str, Any]) -> dict[str, list[int]]:
+    return {name: list(item.shape) for name, item in inputs.items() if hasattr(item, "shape")}
 
 
 def with_shapes(graph: Graph, shapes: Shapes) -> Graph:

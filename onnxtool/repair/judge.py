@@ -48,6 +48,8 @@ class Judge:
     def fails(self, graph: Graph, expected: Expected | None) -> bool:
         """Whether anything is wrong, without the cost of finding out what."""
         with progress.unlogged():
+            if (placement := self.trials.placement(graph)) and not placement.ok:
+                return True
             if expected is None or not self._runs:
                 return not self.trials.compile(graph).ok
             outcome = expected.run(graph, self.trials)
@@ -62,10 +64,16 @@ class Judge:
         with progress.unlogged():
             outcome = expected.run(graph, self.trials) if self._runs and expected else None
             # A run with the random nodes cut away says nothing of whether they compile.
-            if outcome is None or not outcome.ok or (expected and expected.random):
+            if (
+                outcome is None
+                or not outcome.ok
+                or (expected and expected.random)
+                or self.backend.accelerator
+            ):
                 faults = self.refusals(graph)
                 if faults or outcome is None:
-                    seen = Assessment(faults, None if self.backend.predicts else not faults)
+                    compiles = all(fault.stage == "placement" for fault in faults)
+                    seen = Assessment(faults, None if self.backend.predicts else compiles)
                     return seen if faults else self.on_reference(seen, graph, expected, floor)
             assert expected
             seen = Assessment(compiled=True, ran=outcome.ok, runner=self.backend.name)

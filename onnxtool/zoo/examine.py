@@ -134,13 +134,21 @@ def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
     trials = trials_for(job, backend)
     if trials.compile(graph).status == "memory":  # a warm worker may have held on to an earlier model's
         trials = trials_for(job, backend)
-    verdict = verdict_of(trials.compile(graph), backend)
+    verdict = compile_verdict(trials, graph)
     if verdict.status in ("refused", "crash"):
         with contextlib.suppress(_OutOfTime), _within(job.options.timeout):
             faults = Diagnosis(trials, graph).run().faults
             together = {node.id for fault in faults if fault.nodes[1:] for node in fault.nodes}
             return _blame(verdict, graph, rows_of(faults), together)
     return verdict
+
+
+def compile_verdict(trials: Trials, graph: Graph) -> Verdict:
+    """A model that compiles counts as refused if some of it is not on the accelerator."""
+    if (placement := trials.placement(graph)) and not placement.ok:
+        said = "\n".join(dict.fromkeys(row.message for row in placement.rows()))
+        return Verdict("refused", "placement", f"It falls back: {placement}.", said, diagnosed=False)
+    return verdict_of(trials.compile(graph), trials.backend)
 
 
 def verdict_of(outcome: Outcome, backend: Backend) -> Verdict:

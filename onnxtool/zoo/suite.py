@@ -20,7 +20,7 @@ from onnxtool.graph.index import standard
 from onnxtool.graph.types import is_float
 from onnxtool.model import Model, load
 from onnxtool.zoo.entry import Entry
-from onnxtool.zoo.examine import Job, predicting, trials_for, verdict_of
+from onnxtool.zoo.examine import Job, compile_verdict, predicting, trials_for, verdict_of
 from onnxtool.zoo.records import Verdict
 
 
@@ -103,7 +103,9 @@ def running(job: Job, model: Model, backend: Backend) -> Verdict:
         return predicted
     trials = trials_for(job, backend)
     if not backend.runs_models:
-        return verdict_of(trials.compile(graph), backend)
+        return compile_verdict(trials, graph)
+    if backend.accelerator and not (verdict := compile_verdict(trials, graph)).ok:
+        return verdict
     inputs = {value.name: data for value, data in zip(graph.inputs, case.inputs, strict=False)}
     ran = trials.run(graph, inputs)
     if not ran.ok:

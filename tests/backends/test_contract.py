@@ -19,6 +19,8 @@ FAULTS = {
     "openvino": DET,
     "iree": "(float[2,4] x) => (float[1,2,4] y) { guilty = Unsqueeze<axes=[0]>(x)\n y = Neg(guilty) }",
     "onnx-mlir": DET,
+    "qnn": DET,
+    "webgpu": DET,
     "tensorrt-rtx": DET,
     "opencv": "(float[1,2,3,3] x) => (float[1,2,1,1] y) { guilty = GlobalLpPool(x)\n y = Neg(guilty) }",
     "tract": DET,

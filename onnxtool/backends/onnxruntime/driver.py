@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import ctypes
+import importlib
+import mmap
 import os
 import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+_CPU = "CPUExecutionProvider"
 _PACKED = re.compile(r"tensor\((bfloat16|float[468]e|u?int[24]\))")
+_plugins: set[str] = set()  # each can be registered only once in a process
 
 
 def _library() -> Any:
@@ -22,26 +29,73 @@ def describe() -> dict[str, Any]:
     return {"version": _library().__version__, "devices": _library().get_available_providers()}
 
 
+def _file(library: str) -> str:
+    """The path of a native library, given as such or as the Python package that holds it."""
+    _library()  # a package may import the runtime
+    return library if os.path.isabs(library) else importlib.import_module(library).get_library_path()
+
+
+def _devices(provider: str, plugin: str) -> list[Any]:
+    """What a plugin provider can run on, with the real hardware first."""
+    if not hasattr(_library(), "register_execution_provider_library"):
+        raise RuntimeError(f"ONNX Runtime {_library().__version__} is too old for plugin providers")
+    if (path := _file(plugin)) not in _plugins:
+        _library().register_execution_provider_library(provider, path)
+        _plugins.add(path)
+    found = [device for device in _library().get_ep_devices() if device.ep_name == provider]
+    if not found:
+        raise RuntimeError(f"{plugin} offers no device for {provider}")
+    return sorted(found, key=lambda device: ["NPU", "GPU", "CPU"].index(device.device.type.name))
+
+
 def load(
-    path: str,
+    path: str | bytes,
     provider: str,
     level: str | None = None,
     log_level: int | None = None,
     entries: dict[str, str] | None = None,
+    options: dict[str, str] | None = None,
+    plugin: str | None = None,
+    custom_ops: Sequence[str] = (),
+    environment: dict[str, str] | None = None,
     save_as: str | None = None,
 ) -> Any:
+    """`entries` are the session's settings, and `options` the provider's."""
     onnxruntime = _library()
-    options = onnxruntime.SessionOptions()
+    for name, value in (environment or {}).items():
+        os.environ.setdefault(name, value)
+    setup = onnxruntime.SessionOptions()
     if level:
-        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+        setup.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     if log_level is not None:
-        options.log_severity_level = log_level
+        setup.log_severity_level = log_level
     if save_as:
-        options.optimized_model_filepath = save_as
+        setup.optimized_model_filepath = save_as
+    for library in custom_ops:
+        setup.register_custom_ops_library(_file(library))
     for key, value in (entries or {}).items():
-        options.add_session_config_entry(key, value)
+        setup.add_session_config_entry(key, value)
+    if provider != _CPU and not hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
+        setup.log_severity_level = 0  # before version 1.24, only this log tells where the nodes are
+    if plugin:
+        setup.add_provider_for_devices(_devices(provider, plugin)[:1], options or {})
+    elif provider.startswith(("CUDA", "Tensorrt")) and hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()  # finds NVIDIA's libraries where pip has put them
+    providers = None if plugin else [(provider, options or {})]
     # With the fallback on, a refusal by the provider would pass as a success on the CPU.
-    return onnxruntime.InferenceSession(path, options, providers=[provider], enable_fallback=False)
+    session = onnxruntime.InferenceSession(path, setup, providers=providers, enable_fallback=False)
+    if provider not in session.get_providers():
+        raise RuntimeError(f"{provider} failed to load, and the CPU took its place")
+    return session
+
+
+def facts(session: Any) -> dict[str, Any]:
+    """The subgraphs that the model was split into: the provider of each, and its nodes' names and ops."""
+    try:
+        parts = session.get_provider_graph_assignment_info()
+    except Exception:  # it was not asked to record them, or is too old to
+        return {}
+    return {"parts": [(part.ep_name, [(n.name, n.op_type) for n in part.get_nodes()]) for part in parts]}
 
 
 def run(session: Any, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -67,11 +121,27 @@ def _ort_value(item: Any) -> Any:
     return value
 
 
-def optimise(path: str, settings: dict[str, Any], saving: dict[str, Any]) -> list[tuple[str, str]]:
-    """Write the optimised model, and return each node's name with the provider that took it."""
-    print(f"Loading {path} as an application would")
-    load(path, **settings)
-    print(f"Writing {saving['save_as']}")
-    session = load(path, **saving)
-    parts: Any = getattr(session, "get_provider_graph_assignment_info", list)()  # since version 1.24
-    return [(node.name, part.ep_name) for part in parts for node in part.get_nodes()]
+def write(path: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Load a model for the files that `settings` ask for."""
+    return facts(load(path, **settings))
+
+
+def probe(model: bytes, settings: dict[str, Any]) -> dict[str, Any]:
+    """Start the provider on a tiny model, and tell what it is."""
+    found, plugin = facts(load(model, **settings)), settings.get("plugin")
+    if plugin:
+        device = _devices(settings["provider"], plugin)[0]
+        found["hardware"] = device.device.type.name
+        found["version"] = getattr(sys.modules.get(plugin), "__version__", device.ep_metadata.get("version"))
+    return found
+
+
+def words(plugin: str | None) -> list[str]:
+    """The texts in the runtime's libraries that could be names of settings. It has no list of those."""
+    folder = Path(_library().__file__).parent / "capi"
+    files = [*folder.glob("*pybind11_state*"), *folder.glob("*onnxruntime_providers_*")]
+    found: set[bytes] = set()
+    for file in [*files, Path(_file(plugin))] if plugin else files:
+        with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            found.update(re.findall(rb"\0([a-z][\w.]{3,90})(?=\0)", data))
+    return sorted(word.decode() for word in found)

@@ -1,24 +1,74 @@
-"""Works out, from ONNX Runtime's optimised model, what became of each node."""
+"""Works out what became of each node, from the optimised model and the list of each provider's kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
 from onnxtool.backends.placement import Place
 from onnxtool.graph.analysis.constants import constant_nodes
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 
+CPU = "CPUExecutionProvider"
 _IDLE = ("Identity", "Dropout")
 _LAYOUT = ("Reshape", "Transpose", "Cast", "ReorderInput", "ReorderOutput")
+# What the runtime adds when it changes a layout: the moves of data, and the same moves of a shape.
+_HELPERS = (*_LAYOUT, "Gather", "Squeeze", "Unsqueeze", "MemcpyToHost", "MemcpyFromHost")
+_COPY = re.compile(r"(_token_\d+)+$")
 
 
-def places(before: Graph, after: Graph, assigned: list[tuple[str, str]]) -> list[Place]:
-    """Tensors that keep their names are the landmarks: the nodes between them were fused."""
-    providers = dict(assigned)
-    usual = max(set(providers.values()), key=list(providers.values()).count, default="CPUExecutionProvider")
+def places(before: Graph, after: Graph, assigned: Iterable[Place], usual: str | None = None) -> list[Place]:
+    """`assigned` are the kernels that the runtime lists, without their nodes.
+
+    The kernels of `after` that it does not list are gone, unless there is a `usual` provider for them.
+    """
+    listed: dict[tuple[str, str], Place] = {}
+    for place in sorted(assigned, key=lambda place: place.device != CPU):  # namesakes share the worse fate
+        listed.setdefault((place.kernel, place.op), place)
+    kernels = list(_kernels(before, after))
+    known = {(part.name, part.op) for chain, _ in kernels for part in chain}
+    # A provider that wants another layout gets a renamed copy of the node.
+    copies = {(_COPY.sub("", name), op): place for (name, op), place in listed.items() if op not in _HELPERS}
+    found, used = [], set()
+    for chain, members in kernels:
+        keys = [(node.name, node.op) for node in (*chain, *members) if node.name or node in chain]
+        homes = [home for key in keys if (home := listed.get(key) or copies.get(key))]
+        main = next((node for node in chain if node.op not in _LAYOUT), chain[0])
+        if not homes and usual:
+            homes = [Place(main.label, main.op, usual, ())]
+        if homes:
+            home = min(homes, key=lambda home: (home.device != CPU, home.op in _LAYOUT))
+            label = home.kernel if home.device == CPU and home.op != main.op and not usual else main.label
+            op = home.op if label != main.label else main.op
+            found.append(replace(home, kernel=label, op=op, nodes=tuple(node.id for node in members)))
+            used.update(homes)
+    named = {node.name: node for node in before.nodes if node.name and not node.scope.in_function}
+    for key, place in listed.items():
+        if place in used or (usual and key in known):
+            continue
+        if node := _namesake(place.kernel, named):  # such as a node in a body
+            found.append(replace(place, nodes=(node.id,)))
+        else:
+            found.append(replace(place, on_purpose=place.op in _HELPERS))
+    return found
+
+
+def _namesake(kernel: str, named: dict[str, Node]) -> Node | None:
+    """A fusion is called after one of its nodes, as in `dense/MatMul/MatMulAddFusion`."""
+    name = _COPY.sub("", kernel)
+    while name and name not in named:
+        name = name.rpartition("/")[0]
+    return named.get(kernel) or named.get(name)
+
+
+def _kernels(before: Graph, after: Graph) -> Iterator[tuple[list[Node], list[Node]]]:
+    """Nodes of `after`, with those of `before` that they stand for.
+
+    Tensors that keep their names are the landmarks: the nodes between them were fused.
+    """
     constant = constant_nodes(before)
-    found = []
     for kernel in after.main.nodes:
         ends = [before.main.values[v.name] for v in kernel.writes if v.name in before.main.values]
         if not ends:
@@ -33,11 +83,14 @@ def places(before: Graph, after: Graph, assigned: list[tuple[str, str]]) -> list
                 fed.update(value.name for value in node.writes)
                 members.append(node)
         members = [node for node in members if node.op not in _IDLE and node not in constant] or members
-        main = next((node for node in chain if node.op not in _LAYOUT), kernel)
-        names = [main.name, *(node.name for node in members)]
-        provider = next((providers[name] for name in names if name and name in providers), usual)
-        found.append(Place(main.label, main.op, provider, tuple(node.id for node in members)))
-    return found
+        # A node that is still there is no part of a fusion, though the name of its result is gone.
+        kept = {(node.name, node.op): node for node in members if node.name}
+        apart = [part for part in chain if (part.name, part.op) in kept] if chain[1:] else []
+        for part in apart:
+            yield [part], [kept.pop((part.name, part.op))]
+        rest = [node for node in members if not node.name or (node.name, node.op) in kept]
+        if rest and (chain := [part for part in chain if part not in apart]):
+            yield chain, rest
 
 
 def _behind(ends: list[Value], is_landmark: Callable[[Value], bool]) -> tuple[list[Node], list[Value]]:

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 
 from onnx import AttributeProto, helper
 
-from onnxtool.backends.placement import constant_nodes
 from onnxtool.core.problems import Cause
 from onnxtool.graph import schemas
+from onnxtool.graph.analysis.constants import constant_nodes
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import dtype_name, dtype_of, shape_of, shape_text

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 
+from onnxtool.backends.base import Feeds
 from onnxtool.core import progress
 from onnxtool.core.display import count
 from onnxtool.core.errors import ModelError
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.check import ir_search, model_faults
+from onnxtool.diagnose.check.fallbacks import Fallbacks
 from onnxtool.diagnose.check.pieces import Pieces
 from onnxtool.diagnose.check.search import Findings, search
 from onnxtool.diagnose.check.toys import expands_functions
@@ -29,8 +32,9 @@ _TAG = "onnxtool node "
 class Diagnosis:
     """After `run`, or at any time during it, `faults` are those found, and `outcome` is the whole model's."""
 
-    def __init__(self, trials: Trials, graph: Graph) -> None:
+    def __init__(self, trials: Trials, graph: Graph, feeds: Callable[[], Feeds] | None = None) -> None:
         self.trials, self.graph = trials, graph
+        self.fallbacks = Fallbacks(trials, graph, feeds)
         self.outcome = Outcome("error")
         self._has_run = False
         self._settled: list[Fault] = []  # these speak of `graph` itself
@@ -49,10 +53,14 @@ class Diagnosis:
         if self._settled and isinstance(graph, OpenVinoGraph):
             return
         graph = mend.zero_filled(graph) if self._settled else graph
+        graph = self.fallbacks.sized(graph)
         progress.report(f"Compiling on {trials.backend.name}")
         self.outcome = trials.compile(graph)
-        if not self.outcome.ok:
-            known = len(self._settled)
+        if self.outcome.ok:
+            with progress.unlogged():
+                self.fallbacks.find(graph)
+        else:
+            known = len(self.faults)
             with progress.unlogged():
                 if isinstance(graph, OpenVinoGraph):
                     ir_search.search(trials, graph, self.outcome, self._settled)
@@ -112,7 +120,8 @@ class Diagnosis:
             key = tuple(node.id for node in ours.nodes)
             if not fault.nodes or (key and found.setdefault(key, ours) is ours):
                 searched.append(ours)
-        return sorted(self._settled + searched, key=lambda fault: fault.nodes[0].id if fault.nodes else -1)
+        faults = [*self._settled, *searched, *self.fallbacks.faults]
+        return sorted(faults, key=lambda fault: fault.nodes[0].id if fault.nodes else -1)
 
     def _origin(self, node: Node) -> Node | None:
         tag = node.proto.doc_string
@@ -133,11 +142,12 @@ class Diagnosis:
     @property
     def notes(self) -> list[str]:
         if not (unjudged := list(filter(None, map(self._origin, self._found.unjudged)))):
-            return []
+            return self.fallbacks.notes
         first = min(unjudged, key=lambda node: node.id)
         return [
+            *self.fallbacks.notes,
             f"{count(len(unjudged), 'node')}, such as {first.label}, could not be judged without what a "
-            "guilty node gives them. Check again once that is mended."
+            "guilty node gives them. Check again once that is mended.",
         ]
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from onnxtool.backends.placement import Placement
 from onnxtool.core.display import count
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
@@ -29,13 +30,20 @@ class CheckResult(FaultsResult):
             claim = f"is predicted {'not to' if faults else 'to'} compile on"
         else:
             claim = "does not compile on" if faults else "compiles on"
-        super().__init__(setup, faults, claim, [*diagnosis.notes, *setup.backend.notes])
+        claim, rest = diagnosis.fallbacks.claim(faults) or (claim, None)
+        super().__init__(setup, faults, claim, [*diagnosis.notes, *setup.backend.notes], rest)
+        self.placed = diagnosis.fallbacks.placement or Placement(setup.graph, [])  # for onnxtool's own parts
         self.findings.sort(key=lambda row: -1 if row.node is None else row.node)
         self.log = diagnosis.outcome.text
         self.seconds = seconds
 
+    @cached_property
+    def placement(self) -> pd.DataFrame:
+        """A row per node with its device. Empty unless the backend splits models, and this one compiles."""
+        return self.placed.table()
+
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"predicted": self.predicted}
+        return super().to_dict() | {"predicted": self.predicted, "placement": self.placed.records()}
 
 
 class CheckResults(Result):

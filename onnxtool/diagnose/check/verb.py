@@ -58,7 +58,7 @@ def check(
 
 
 def check_with(setup: Setup) -> CheckResult:
-    start, diagnosis = time.perf_counter(), Diagnosis(setup.trials, setup.graph)
+    start, diagnosis = time.perf_counter(), Diagnosis(setup.trials, setup.graph, lambda: setup.feeds)
     with setup.doing("check", lambda: CheckResult.stopped(setup, diagnosis.faults, "checked")):
         diagnosis.run()
     return CheckResult(setup, diagnosis, time.perf_counter() - start)

@@ -50,7 +50,9 @@ class CompareResult(FaultsResult):
             *diagnosis.notes,
             *scene.backend.notes,
         ]
-        claim, rest = self._claim(faults)
+        claim, rest = self._claim([fault for fault in faults if fault.stage != "placement"])
+        if (placed := diagnosis.fallbacks.claim(faults)) and faults:
+            claim, rest = placed[0], f"{placed[1]}; it {claim.removesuffix(' on')}{rest}"
         if not faults:
             if faults := scene.setup.inconclusive:
                 claim, rest = "runs on", ", but its numbers could not be checked"

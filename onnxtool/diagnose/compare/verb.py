@@ -65,7 +65,7 @@ class Survey:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self.diagnosis = Diagnosis(setup.trials, setup.graph)
+        self.diagnosis = Diagnosis(setup.trials, setup.graph, lambda: setup.feeds)
         self._investigation: Investigation | None = None
 
     @property
@@ -78,7 +78,8 @@ class Survey:
         progress.report(f"Running on {setup.backend.name}")
         whole = setup.trials.run(setup.graph, feeds)
         with progress.unlogged():
-            refusals = [] if whole.ok else self.diagnosis.run().faults
+            found = self.diagnosis.run().faults if setup.backend.accelerator or not whole.ok else []
+            refusals = [fault for fault in found if fault.stage != "placement"]
             kind = Investigation if isinstance(setup.graph, OnnxGraph) else OutputsOnly
             self._investigation = kind(setup, whole, refusals)
             return self._investigation.run(brief=brief)

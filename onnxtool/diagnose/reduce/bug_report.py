@@ -85,7 +85,7 @@ def write_report(folder: Path, piece: FailingPiece, summary: str, backend: Backe
     }
     runs = bool(piece.inputs) or not graph.inputs
     if not backend.predicts and (body := backend.script(graph, runs=runs and backend.runs_models)):
-        numbers = _numbers(piece, expected) if piece.expected else ""
+        numbers = _numbers(piece, expected) if piece.expected else piece.test
         head = _HEAD.format(file=_file_name(graph), inputs=inputs)
         ending = 'print("The fault did not show.")'
         if piece.impossible:

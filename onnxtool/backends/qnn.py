@@ -1,0 +1,108 @@
+"""Qualcomm's NPU, through ONNX Runtime's QNN provider. Without the chip, its simulator runs the model."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnxtool.backends.onnxruntime.plugin import Plugin
+from onnxtool.backends.placement import Place
+from onnxtool.core import cleanup
+from onnxtool.core.errors import BackendError
+from onnxtool.core.limits import Limits
+from onnxtool.core.process import Outcome
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Node
+
+USUAL_CHIP = "SM8650"  # Snapdragon 8 Gen 3. With no chip named, the compiler fails on ordinary models.
+_TRACE = "qnn_op_trace.json"
+_RESTATED = re.compile(r"\w+ node `.*` will not be assigned to QNN EP\.")
+_KNOWN_CHIPS = {USUAL_CHIP}
+
+
+class Qnn(Plugin):
+    package = "onnxruntime_qnn"
+    extra = "qnn"
+    wheels = ("Linux x86_64", "Linux aarch64", "Windows AMD64", "Windows ARM64")
+    stand_in = "simulated"
+    precision = "float16"
+    tolerance = 0.01
+    options = ("vtcm_mb", "op_packages", "extended_udma", "profiling_level", "qnn_saver_path", "backend_type")
+    causes = (
+        (r"(?i)operators? of type .* not supported|no op builder", "op"),
+        (r"(?i)dynamic shape|\brank\b", "shape"),
+        (r"(?i)constant|initializer", "constant"),
+        (r"(?i)data ?type", "dtype"),
+        *Plugin.causes,
+    )
+
+    def __init__(self, chip: str = USUAL_CHIP) -> None:
+        super().__init__("QNNExecutionProvider")
+        self.chip = chip.upper()
+        self.name = "qnn" if self.chip == USUAL_CHIP else f"qnn:{self.chip}"
+
+    def defaults(self) -> dict[str, Any]:
+        options = {"backend_type": "htp", "soc_model": self.chip}
+        return super().defaults() | {"options": options, "log_level": 2}
+
+    def settings(self) -> dict[str, Any]:
+        settings = super().settings()
+        if "backend_path" in settings["options"]:  # the provider takes only one of the two
+            del settings["options"]["backend_type"]
+        return settings
+
+    def prepare(self) -> None:
+        super().prepare()
+        # The provider takes a name that it does not know for no chip at all, and only its trace shows that.
+        if (chip := self.settings()["options"]["soc_model"]) not in _KNOWN_CHIPS:
+            with cleanup.scratch() as folder:
+                self.with_flags([f"{key}={value}" for key, value in self.tracing(folder).items()]).probed()
+                targets = [trace["compilation_target"] for trace in _trace(folder).get("soc_traces", [])]
+            if not all(target.get("soc_model") for target in targets):
+                raise BackendError(f"QNN knows no chip {chip}. {self.remedy('INVALID_CONFIG')}")
+            _KNOWN_CHIPS.add(chip)
+
+    def remedy(self, said: str) -> str:
+        if "INVALID_CONFIG" in said:
+            return "Name one such as qnn:SM8550, qnn:SM8750 or qnn:SC8380XP, or give its number."
+        return super().remedy(said)
+
+    def title(self) -> str:
+        return super().title().replace(self.name, f"qnn:{self.settings()['options']['soc_model']}", 1)
+
+    def tracing(self, folder: Path) -> dict[str, Any]:
+        return {"enable_framework_op_trace": "1", "framework_op_trace_dir": str(folder)}
+
+    def reasons(self, outcome: Outcome, folder: Path) -> dict[str, str]:
+        left = _trace(folder).get("unsupported_nodes", [])
+        return {node["node_name"]: _RESTATED.sub("", node["reason"]).strip() for node in left}
+
+    def _with_kernels(self, outcome: Outcome, folder: Path) -> Outcome:
+        outcome = super()._with_kernels(outcome, folder)
+        # Every session says these, whatever the model.
+        usual = r"(?m)^.*(File mapped weights|EPContext encryption|# LIBNATIVE).*\n*"
+        return replace(outcome, log=re.sub(usual, "", outcome.log))
+
+    def places(self, graph: Graph, compiled: Outcome, limits: Limits) -> list[Place]:
+        places = super().places(graph, compiled, limits)
+        if self.settings()["options"].get("offload_graph_io_quantization") == "0":
+            return places
+        ends = {node.id for node in graph.main.nodes if _quantizes_an_end(graph, node)}
+        return [replace(p, on_purpose=True) if p.nodes and ends.issuperset(p.nodes) else p for p in places]
+
+    def products(self, stem: str) -> list[str]:
+        return [f"{stem}_ctx.onnx"]
+
+
+def _trace(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / _TRACE).read_bytes()) if (folder / _TRACE).exists() else {}
+
+
+def _quantizes_an_end(graph: Graph, node: Node) -> bool:
+    """By default, the provider has the CPU quantize the model's inputs and dequantize its outputs."""
+    if node.op == "QuantizeLinear":
+        return node.inputs[0] in graph.inputs
+    return node.op == "DequantizeLinear" and node.outputs[0] in graph.outputs
