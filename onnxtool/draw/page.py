@@ -6,7 +6,6 @@ A browser cannot lay out, so each group that is closed in one picture gets a pic
 from __future__ import annotations
 
 import copy
-import html
 import json
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +14,7 @@ from onnxtool.core.problems import problems_table
 from onnxtool.core.sharing import shareable, without_paths
 from onnxtool.draw import facts, svg
 from onnxtool.draw.cards import clip
-from onnxtool.draw.frontend import bundle
+from onnxtool.draw.frontend import shell
 from onnxtool.draw.picture import Picture
 from onnxtool.draw.rows import MAX_CELL, table_data
 from onnxtool.draw.scene import Scene
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
 MAX_PICTURES = 120
 INNER_BOXES = 150
 MAX_DETAILED_NODES = 20_000
-
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
 def page(view: View, title: str) -> str:
@@ -63,14 +60,8 @@ def document(script: str, data: dict[str, Any], fallback: str) -> str:
     """A page in which `script` shows `data`. `fallback` is safe HTML for a browser without scripts."""
     data, fallback = shareable(data), without_paths(fallback)
     stored = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # no name can end the script
-    return (
-        '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
-        f'<meta name="viewport" content="width=device-width"><title>{html.escape(data["title"])}</title>'
-        f"<style>{bundle('page.css')}</style><body><noscript>{fallback}</noscript>"
-        f'<script type="application/json" id="data">{stored}</script>'
-        f'<script type="module">{bundle(script)}</script></body></html>\n'
-    )
+    body = f'<noscript>{fallback}</noscript><script type="application/json" id="data">{stored}</script>'
+    return "".join(shell(data["title"], "page.css", script, [body]))
 
 
 def graph_data(view: View) -> dict[str, Any]:

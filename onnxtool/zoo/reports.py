@@ -5,10 +5,8 @@ Reports get passed on, so none holds an absolute path.
 
 from __future__ import annotations
 
-import base64
 import csv
 import functools
-import hashlib
 import html
 import io
 import itertools
@@ -23,7 +21,7 @@ from onnxtool.core import files
 from onnxtool.core.display import printable
 from onnxtool.core.errors import InputError
 from onnxtool.core.sharing import shareable, without_paths
-from onnxtool.draw.frontend import bundle
+from onnxtool.draw.frontend import shell
 
 Records = Iterable[Mapping[str, Any]]
 
@@ -145,25 +143,20 @@ def _html_text(text: str) -> str:
 
 
 def _html(document: Document) -> Iterator[str]:
+    title = printable(without_paths(document.head["headline"]))
+    return shell(title, "report.css", "report.js", _html_body(document))
+
+
+def _html_body(document: Document) -> Iterator[str]:
     def tags(tag: str, cells: Iterable[Any]) -> str:
         return "".join(f"<{tag}>{_html_text(_text(cell))}</{tag}>" for cell in cells)
 
-    style, script = bundle("report.css"), bundle("report.js")
-    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'"
-    headline = [document.head["headline"]]
-    yield (
-        f'<!doctype html>\n<html lang="en"><meta charset="utf-8">{tags("title", headline)}\n'
-        f'<meta http-equiv="Content-Security-Policy" content="{policy}">\n'
-        f'<meta name="viewport" content="width=device-width"><style>{style}</style>\n'
-        f"<header>{tags('h1', headline)}{tags('p', document.head['notes'])}</header>\n"
-    )
+    yield f"<header>{tags('h1', [document.head['headline']])}{tags('p', document.head['notes'])}</header>\n"
     for section in document.sections():
         yield f"<section>{tags('h2', [section.title])}{tags('p', section.text)}"
         yield f"<div><table><thead><tr>{tags('th', section.columns)}</tr></thead><tbody>\n"
         yield from (f"<tr>{tags('td', row)}</tr>\n" for row in section.rows)
         yield "</tbody></table></div></section>\n"
-    yield f'<script type="module">{script}</script></html>\n'
 
 
 FORMS: dict[str, Callable[[Document], Iterator[str]]] = {
