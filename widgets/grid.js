@@ -1,8 +1,8 @@
-// A grid of things (models, ops) by backends that keeps only the rows in sight in the page.
+// A grid of things (models, ops) by backends.
 import { counted, fill, h } from "./dom.js";
+import { buildScroller } from "./scroller.js";
 
 const GRID_ROW_HEIGHT = 28;
-const GRID_SPARE_ROWS = 6;
 
 /** A bar of parts, each {kind, size, title}. */
 export function stack(parts) {
@@ -25,7 +25,6 @@ export function score(name, version, parts) {
  */
 export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
   let view = { columns: [], rows: [], selected: null };
-  let order = [];
   let narrowed = null;
 
   const filter = h("input.ot-input", { type: "search", placeholder, "aria-label": placeholder, oninput: rewind });
@@ -33,12 +32,11 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
   const chip = h("button.ot-button", { "aria-pressed": true, hidden: true, onclick: () => narrow(null) });
   const tally = h("span.ot-note.ot-grid-tally");
   const head = h("div.ot-grid-head", { role: "row" });
-  const body = h("div");
   const empty = h("div.ot-empty");
-  const scroller = h("div.ot-grid-scroller", { role: "grid", tabIndex: 0, onscroll: paint, onkeydown: step }, head, body, empty);
-  const element = h("div.ot-grid", {}, h("div.ot-bar", {}, filter, failing, chip, tally), scroller);
-  const resized = new ResizeObserver(paint);
-  resized.observe(scroller);
+  const chosen = (row) => row.name === view.selected;
+  const scroller = buildScroller("div.ot-grid-scroller", head, { line, chosen, choose: (row) => onpick(row.name, -1) });
+  scroller.element.append(empty);
+  const element = h("div.ot-grid", {}, h("div.ot-bar", {}, filter, failing, chip, tally), scroller.element);
 
   function toggle() {
     failing.ariaPressed = failing.ariaPressed !== "true";
@@ -54,7 +52,7 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
   }
 
   function rewind() {
-    scroller.scrollTop = 0;
+    scroller.element.scrollTop = 0;
     arrange();
   }
 
@@ -62,20 +60,12 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
     const words = filter.value.toLowerCase().split(/\s+/).filter(Boolean);
     const found = (row) => words.every((word) => (row.text ??= row.words().toLowerCase()).includes(word));
     const all = failing.ariaPressed !== "true";
-    order = view.rows.filter((row) => (all || row.failing) && (narrowed?.test(row) ?? true) && found(row));
+    const order = view.rows.filter((row) => (all || row.failing) && (narrowed?.test(row) ?? true) && found(row));
     const part = order.length < view.rows.length ? `${order.length.toLocaleString("en")} of ` : "";
     tally.textContent = part + counted(view.rows.length, noun);
     empty.hidden = order.length > 0;
     fill(empty, view.rows.length ? "Nothing matches." : `No ${noun}s yet.`);
-    body.style.height = `${order.length * GRID_ROW_HEIGHT}px`;
-    paint();
-  }
-
-  function paint() {
-    const first = Math.max(0, Math.floor(scroller.scrollTop / GRID_ROW_HEIGHT) - GRID_SPARE_ROWS);
-    const count = Math.ceil((scroller.clientHeight || 400) / GRID_ROW_HEIGHT) + 2 * GRID_SPARE_ROWS;
-    body.style.paddingTop = `${first * GRID_ROW_HEIGHT}px`;
-    fill(body, order.slice(first, first + count).map(line));
+    scroller.show(order, GRID_ROW_HEIGHT);
   }
 
   function line(row) {
@@ -91,22 +81,11 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
     const onpointerup = (event) => event.pointerType === "touch" && pick(event);
     return h(
       "div.ot-grid-row",
-      { role: "row", "aria-selected": row.name === view.selected, "data-name": row.name, onpointerdown, onpointerup },
+      { role: "row", "aria-selected": chosen(row), "data-name": row.name, onpointerdown, onpointerup },
       h("div.ot-grid-name", { role: "rowheader", title: row.name }, h("bdi", {}, row.name)),
       h("div.ot-amount", { role: "gridcell" }, row.size?.toLocaleString("en")),
       view.columns.map((_, column) => cell(column)),
     );
-  }
-
-  function step(event) {
-    const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const place = order.findIndex((row) => row.name === view.selected) + by;
-    if (!order[place]) return;
-    event.preventDefault();
-    event.stopPropagation();
-    const lowest = (place + 2) * GRID_ROW_HEIGHT - scroller.clientHeight;
-    scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, lowest), place * GRID_ROW_HEIGHT);
-    onpick(order[place].name, -1);
   }
 
   function show(changes) {
@@ -117,5 +96,5 @@ export function buildGrid({ noun, sizeTitle, placeholder, onpick }) {
     arrange();
   }
 
-  return { element, show, narrow, close: () => resized.disconnect() };
+  return { element, show, narrow, close: scroller.close };
 }

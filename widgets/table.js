@@ -1,9 +1,9 @@
-// A table that keeps only the rows in sight in the page.
+// A table that sorts and filters.
 import { counted, fill, h, setTrait } from "./dom.js";
+import { buildScroller } from "./scroller.js";
 
 const ROW_HEIGHT = 26;
 const WRAPPED_ROW_HEIGHT = 66;
-const SPARE_ROWS = 6;
 const MAX_KINDS = 100;
 const BOLD = ["op", "cause"]; // as in table.css
 
@@ -54,10 +54,11 @@ export function buildTable(root, model, watch) {
   const bar = h("div.ot-bar", {}, filter, tally);
   const summary = h("div.ot-kinds");
   const head = h("div.ot-head", { role: "row" });
-  const body = h("div.ot-body");
   const empty = h("div.ot-empty");
-  const scroller = h("div.ot-scroller", { role: "grid", tabIndex: 0, onscroll: paint, onkeydown: step }, head, body);
-  root.append(summary, bar, scroller, empty);
+  const chosen = (row) => row === model.get("selected");
+  const choose = (row) => setTrait(model, "selected", row);
+  const scroller = buildScroller("div.ot-scroller", head, { line, chosen, choose });
+  root.append(summary, bar, scroller.element, empty);
 
   function load() {
     columns = model.get("_data").columns ?? [];
@@ -90,12 +91,11 @@ export function buildTable(root, model, watch) {
     }
     const part = order.length < rows ? `${order.length.toLocaleString("en")} of ` : "";
     tally.textContent = part + counted(rows, "row") + (rows < total ? ` (of ${counted(total, "row")})` : "");
-    bar.hidden = scroller.hidden = !rows;
+    bar.hidden = scroller.element.hidden = !rows;
     empty.hidden = rows > 0;
     fill(head, columns.filter((column) => !column.wrap).map(heading));
-    body.style.height = `${order.length * rowHeight}px`;
-    scroller.scrollTop = 0;
-    paint();
+    scroller.element.scrollTop = 0;
+    scroller.show(order, rowHeight);
   }
 
   function kindButton(own) {
@@ -120,13 +120,6 @@ export function buildTable(root, model, watch) {
     return h(numeric ? "button.ot-number" : "button", properties, name, ["▾", "", "▴"][sign + 1]);
   }
 
-  function paint() {
-    const first = Math.max(0, Math.floor(scroller.scrollTop / rowHeight) - SPARE_ROWS);
-    const count = Math.ceil((scroller.clientHeight || 400) / rowHeight) + 2 * SPARE_ROWS;
-    body.style.paddingTop = `${first * rowHeight}px`;
-    fill(body, order.slice(first, first + count).map(line));
-  }
-
   function line(row) {
     const cell = (column) => {
       const text = cellText(column, row);
@@ -136,30 +129,8 @@ export function buildTable(root, model, watch) {
       const properties = { role: "gridcell", title: text, "data-column": column.name };
       return path ? h("div.ot-path", properties, h("bdi", {}, text)) : h(kind, properties, text);
     };
-    const chosen = row === model.get("selected");
-    const onclick = () => setTrait(model, "selected", row);
     const cells = [...columns.filter((c) => !c.wrap), ...columns.filter((c) => c.wrap)].map(cell);
-    return h("div.ot-row", { role: "row", "aria-selected": chosen, "data-row": row, onclick }, cells);
-  }
-
-  function reveal() {
-    const place = order.indexOf(model.get("selected"));
-    if (place >= 0 && scroller.clientHeight) {
-      const lowest = (place + 1) * rowHeight + head.offsetHeight - scroller.clientHeight;
-      scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, lowest), place * rowHeight);
-    }
-    paint();
-  }
-
-  function step(event) {
-    const page = Math.floor(scroller.clientHeight / rowHeight);
-    const all = order.length;
-    const by = { ArrowDown: 1, ArrowUp: -1, PageDown: page, PageUp: -page, End: all, Home: -all }[event.key];
-    if (!by || !all) return;
-    event.preventDefault();
-    event.stopPropagation();
-    const place = order.indexOf(model.get("selected")) + by;
-    setTrait(model, "selected", order[Math.min(Math.max(place, 0), all - 1)]);
+    return h("div.ot-row", { role: "row", "aria-selected": chosen(row), "data-row": row, onclick: () => choose(row) }, cells);
   }
 
   watch("_data", load);
@@ -168,10 +139,8 @@ export function buildTable(root, model, watch) {
       kind = null;
       arrange();
     }
-    reveal();
+    scroller.reveal();
   });
   watch("empty", () => fill(empty, model.get("empty")));
-  const resized = new ResizeObserver(reveal);
-  resized.observe(scroller);
-  return () => resized.disconnect();
+  return scroller.close;
 }
