@@ -54,13 +54,11 @@ class HubFile(Entry):
 
 def find(address: str) -> list[Entry]:
     """The models at `hf://owner[/repository[@revision][/path]]`. The path may be a folder or a pattern."""
-    owner, _, rest = address.removeprefix(SCHEME).strip("/").partition("/")
-    name, _, path = rest.partition("/")
-    name, _, revision = name.partition("@")
-    if not owner:
-        raise InputError("Name an organisation or a repository, as in hf://onnxmodelzoo.")
+    place = hub.parse(address)
+    if place is None or place.kind != "model":
+        raise InputError("Name an organisation or a repository of models, as in hf://onnxmodelzoo.")
     try:
-        repositories = hub_client.call(lambda: _repositories(owner, name, revision), address)
+        repositories = hub_client.call(lambda: _repositories(place), address)
     except (Cancelled, RateLimited):
         raise
     except Exception as error:
@@ -72,21 +70,21 @@ def find(address: str) -> list[Entry]:
     found: list[Entry] = []
     for info in repositories:
         for file in (sibling.rfilename for sibling in info.siblings or ()):
-            if _is_chosen(file, path):
+            if _is_chosen(file, place.file):
                 full = f"{info.id}/{file}"
                 found.append(HubFile(full, SCHEME + full, info.id, info.sha, file, hub.endpoint()))
     return sorted(found, key=lambda entry: entry.name)
 
 
-def _repositories(owner: str, name: str, revision: str) -> list[Any]:
+def _repositories(place: hub.Address) -> list[Any]:
     from huggingface_hub import HfApi
 
     api = HfApi(endpoint=hub.endpoint())
-    if name:
-        return [api.model_info(f"{owner}/{name}", revision=revision or None)]
+    if "/" in place.repo:
+        return [api.model_info(place.repo, revision=None if place.revision == "main" else place.revision)]
     found = []
     # The files come with the listing: a request for each repository would meet the hub's rate limit.
-    for info in api.list_models(author=owner, expand=["sha", "siblings"]):
+    for info in api.list_models(author=place.repo, expand=["sha", "siblings"]):
         progress.report(f"Listing {info.id}")
         found.append(info)
     return found

@@ -39,9 +39,10 @@ _REPO = r"(?:(?P<kind>dataset|space|model)s/)?(?P<repo>\w[\w.-]*/\w[\w.-]*)"
 _REVISION = r"(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+)"
 _FORMS = [
     rf"{_REPO}/(?:blob|resolve)/{_REVISION}/(?P<file>.+)",  # as copied from a browser
-    rf"{_REPO}@{_REVISION}/(?P<file>.+)",
+    rf"{_REPO}@{_REVISION}(?:/(?P<file>.+))?",
     rf"{_REPO}/(?P<file>.+\.(?:onnx|xml))@(?P<revision>.+)",
     rf"{_REPO}/(?P<file>.+)",
+    r"(?P<repo>\w[\w.-]*(?:/\w[\w.-]*)?)",  # an owner alone stands for all that it has
 ]
 
 
@@ -61,10 +62,15 @@ class Address:
         return f"hf://{self.repo}{'' if self.revision == 'main' else '@' + self.revision}/{self.file}"
 
 
+def parse(address: str) -> Address | None:
+    """The parts of `hf://owner[/repo[@revision][/path]]`."""
+    return _match(address[len("hf://") :].strip("/"), _FORMS)
+
+
 def locate(url: str) -> Address | None:
     """What an `hf://` address or the URL of a file on the hub points to; None for any other URL."""
     if url.lower().startswith("hf://"):
-        if address := _match(url[5:], _FORMS):
+        if (address := parse(url)) and address.file:
             return address
         raise ModelError(
             f"{url} names no file on the hub. Write hf://owner/repo/file, "
@@ -80,8 +86,8 @@ def _match(text: str, forms: list[str]) -> Address | None:
     match = next(filter(None, (re.fullmatch(form, text) for form in forms)), None)
     if match is None or ".." in unquote(text).split("/"):
         return None
-    revision = unquote(match.groupdict().get("revision") or "main")
-    return Address(match["repo"], unquote(match["file"]), revision, match["kind"] or "model")
+    parts = {name: unquote(part) for name, part in match.groupdict().items() if part}
+    return Address(**{"file": "", "revision": "main"} | parts)
 
 
 class HubSource(RemoteSource):
