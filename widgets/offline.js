@@ -23,8 +23,21 @@ export function mount(kind, build, traits, send = () => {}) {
   return model;
 }
 
+/** The ids that `Search.find` of draw/search.py gives. `nodes` are its `words`. */
+function findNodes(nodes, query) {
+  const where = (test) => [...nodes.keys()].filter((id) => test(nodes[id].flat().join("\n"), nodes[id]));
+  const matching = (pattern) => where((text) => pattern.test(text));
+  const piece = query.toLowerCase();
+  if (query.startsWith("op:")) return where((_, [, op]) => op.toLowerCase() === piece.slice(3).trim());
+  if (query.startsWith("re:")) return matching(new RegExp(query.slice(3).trim(), "im"));
+  const found = where((text) => piece && text.toLowerCase().includes(piece));
+  if (!found.length && /[\\^$*+?|[({]/.test(query)) return matching(new RegExp(query, "im"));
+  const exact = (id) => nodes[id].slice(0, 2).some((word) => word.toLowerCase() === piece);
+  return found.sort((a, b) => exact(b) - exact(a));
+}
+
 /** A graph panel over pictures that were laid out beforehand. Its `trail` leads back out of a group. */
-export function mountGraph({ pictures, places, ops, names, outputs }) {
+export function mountGraph({ pictures, places, nodes }) {
   const trail = h("nav");
   let current = "";
   let matches = [];
@@ -58,20 +71,15 @@ export function mountGraph({ pictures, places, ops, names, outputs }) {
   function highlightMatches(error = "") {
     const boxes = {};
     for (const key of matches.map(holder)) boxes[key] = (boxes[key] ?? 0) + 1;
-    const list = matches.slice(0, 50).map((node) => ({ node, op: ops[node], name: names[node] || outputs[node] }));
+    const list = matches.slice(0, 50).map((node) => ({ node, op: nodes[node][1], name: nodes[node][0] || nodes[node][2][0] }));
     const query = graph.get("search");
     graph.set("_found", { query, error, total: matches.length, boxes, list, holder: holder(graph.get("selected")) });
   }
 
   graph.on("change:search", () => {
-    const query = graph.get("search").trim();
-    const lower = query.toLowerCase();
     matches = [];
     try {
-      const pattern = query.startsWith("re:") && new RegExp(query.slice(3), "im");
-      const test = (node, text) =>
-        pattern ? pattern.test(text) : lower.startsWith("op:") ? ops[node].toLowerCase() === lower.slice(3) : text.toLowerCase().includes(lower);
-      if (query) matches = [...ops.keys()].filter((node) => test(node, `${names[node]}\n${ops[node]}\n${outputs[node]}`));
+      matches = findNodes(nodes, graph.get("search").trim());
       highlightMatches();
     } catch (error) {
       highlightMatches(error.message);

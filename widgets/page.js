@@ -6,7 +6,11 @@ import { buildTable } from "./table.js";
 
 const data = pageData();
 const cells = (table, name) => data.tables[table].columns.find((column) => column.name === name).cells;
-const { ops, names } = data.graph;
+const { nodes } = data.graph;
+const column = (name, cell) => ({ name, numeric: name === "id", cells: nodes.map(cell) });
+const columns = [column("id", (_, id) => id), column("op", (n) => n[1]), column("name", (n) => n[0]), column("outputs", (n) => n[2].join(", "))];
+const { Weights, ...before } = data.tables;
+data.tables = { ...before, Nodes: { columns, rows: nodes.length }, Weights };
 const graph = mountGraph(data.graph);
 const details = mount("node", buildNode, { _facts: data.model, _weights: {}, selected: null });
 const tables = Object.fromEntries(
@@ -15,7 +19,7 @@ const tables = Object.fromEntries(
 
 graph.on("change:selected", () => {
   const node = graph.get("selected");
-  const facts = node === null ? data.model : (data.nodes[node] ?? { id: node, title: ops[node], name: names[node], where: "" });
+  const facts = node === null ? data.model : { id: node, title: nodes[node][1], name: nodes[node][0], where: "", ...data.nodes[node] };
   details.set("_facts", { ...facts, doc: data.docs[facts.doc] });
   details.set("selected", node);
   tables.Nodes.set("selected", node);

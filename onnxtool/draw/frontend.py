@@ -25,7 +25,7 @@ def bundle(name: str) -> str:
 
 
 def shell(title: str, style: str, script: str, body: Iterable[str]) -> Iterator[str]:
-    """A page around `body`, which is safe HTML. It can fetch nothing, and runs no script but the named one."""
+    """A page around `body`, which is safe HTML. It fetches nothing, and runs the named script alone."""
     code = bundle(script)
     allowed = base64.b64encode(hashlib.sha256(code.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{allowed}'"

@@ -13,11 +13,11 @@ from onnxtool.core import progress
 from onnxtool.core.problems import problems_table
 from onnxtool.core.sharing import shareable, without_paths
 from onnxtool.draw import facts, svg
-from onnxtool.draw.cards import clip
 from onnxtool.draw.frontend import shell
 from onnxtool.draw.picture import Picture
-from onnxtool.draw.rows import MAX_CELL, table_data
+from onnxtool.draw.rows import table_data
 from onnxtool.draw.scene import Scene
+from onnxtool.draw.search import words
 from onnxtool.graph import tables
 from onnxtool.graph.analysis.validation import faults
 
@@ -39,6 +39,7 @@ def page(view: View, title: str) -> str:
     docs = {node["doc"]["title"]: node["doc"] for node in nodes if node["doc"]}
     for node in nodes:
         node["doc"] = node["doc"] and node["doc"]["title"]  # stored once, not once a node
+        del node["title"], node["name"]  # `graph_data` has them
     problems = problems_table(findings)[["node", "op", "cause", "name", "message"]]
     data = {
         "title": title,
@@ -49,7 +50,6 @@ def page(view: View, title: str) -> str:
         "tables": {
             "Problems": table_data(problems, wrap="message", kinds=("op", "cause")),
             "Ops": table_data(tables.ops(graph)),
-            "Nodes": table_data(tables.nodes(graph)[["id", "op", "name", "outputs"]]),
             "Weights": table_data(tables.weights(graph)[["name", "dtype", "shape", "bytes"]]),
         },
     }
@@ -80,11 +80,4 @@ def graph_data(view: View) -> dict[str, Any]:
                 inner = copy.copy(view.folding)
                 inner.enter(box.group, INNER_BOXES)
                 queue.append((box.key, key, Picture(Scene(inner), view.types, view.marks, view.overlay)))
-    nodes = view.graph.nodes
-    return {
-        "pictures": pictures,
-        "places": places,
-        "ops": [clip(node.op, MAX_CELL) for node in nodes],
-        "names": [clip(node.name, MAX_CELL) for node in nodes],
-        "outputs": [clip(", ".join(value.name for value in node.writes), MAX_CELL) for node in nodes],
-    }
+    return {"pictures": pictures, "places": places, "nodes": [list(words(node)) for node in view.graph.nodes]}
