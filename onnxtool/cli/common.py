@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 from typing import Any
 
 from onnxtool.core.errors import InputError
@@ -85,10 +84,11 @@ def positive(text: str) -> float:
 
 def _shape(text: str) -> tuple[str, Any]:
     name, _, size = text.rpartition("=")
-    numbers = re.split(r"\s*[x×,]\s*", size.strip("[]() ").lower())
-    if not name or not all(number.isdecimal() for number in numbers):
+    from onnxtool.graph.sizes import parse_size
+
+    if not name or (parsed := parse_size(size)) is None:
         raise argparse.ArgumentTypeError(f"{text!r} is neither like batch=1 nor like x=1x3x224x224")
-    return name, int(numbers[0]) if len(numbers) == 1 else tuple(map(int, numbers))
+    return name, parsed
 
 
 def finish(result: Result, args: argparse.Namespace) -> int:

@@ -1,5 +1,6 @@
 """Gives values to a model's symbolic dimensions."""
 
+import re
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -32,6 +33,22 @@ def open_sizes(graph: Graph) -> dict[str, tuple[str, int]]:
 
 def shapes_of(inputs: Mapping[str, Any]) -> dict[str, list[int]]:
     return {name: list(item.shape) for name, item in inputs.items() if hasattr(item, "shape")}
+
+
+def parse_size(text: str, *, single: bool = False) -> int | tuple[int, ...] | None:
+    """`128`, `1x3x224x224` or `(1, 3)`; None for any other text. `1,024` is one number, as no size is 024.
+
+    With `single` only one number is taken, so that `1,280` is one too.
+    """
+    text = text.lower().strip("[]() ")
+    if single or re.search(r"[x×]|,0\d", text):  # then a bare comma before three digits marks thousands
+        words = re.split(r"\s*[x×]\s*|,\s+", text)
+        words = [word.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+", word) else word for word in words]
+    else:
+        words = re.split(r"[,\s]+", text)
+    if not all(word.isdecimal() for word in words) or (single and len(words) > 1):
+        return None
+    return int(words[0]) if len(words) == 1 else tuple(map(int, words))
 
 
 def with_shapes(graph: Graph, shapes: Shapes) -> Graph:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Any
 
 import ipywidgets as w
@@ -12,7 +11,7 @@ from onnxtool.core.errors import InputError
 from onnxtool.draw.cards import clip
 from onnxtool.draw.overlay import Combine
 from onnxtool.graph.analysis.costs import costs
-from onnxtool.graph.sizes import symbols
+from onnxtool.graph.sizes import parse_size, symbols
 from onnxtool.graph.types import shape_of, shape_text
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
@@ -69,12 +68,14 @@ class Coloring(w.VBox):
 
     def _field(self, name: str, hint: str) -> w.Text:
         def typed(change: dict[str, Any]) -> None:
-            words = re.split(r"[x×,\s]+", change["new"].lower().strip("[]() "))
-            if any(words) and not all(word.isdecimal() for word in words):
-                raise InputError(f"The size of {name} is like 128, or like 1x3x224x224 for a whole input.")
-            sizes = [int(word) for word in words if word]
+            text, single = change["new"].strip(), hint == "any"
+            size = parse_size(text, single=single)
+            if text and size is None:
+                raise InputError(
+                    f"The size of {name} is like {128 if single else '1x3x224x224'}, not {text!r}."
+                )
             others = {key: size for key, size in self.shapes.items() if key != name}
-            self.shapes = others | ({name: sizes[0] if len(sizes) == 1 else tuple(sizes)} if sizes else {})
+            self.shapes = others | ({name: size} if text else {})
 
         field = w.Text(_size_text(self.shapes.get(name)), description=clip(name, 20), placeholder=hint)
         field.continuous_update = False
