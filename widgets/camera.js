@@ -2,7 +2,7 @@
 
 const MIN_SCALE = 0.03;
 const MAX_SCALE = 3;
-const READABLE = 0.68; // a picture that would have to be smaller than this starts at its top instead
+const READABLE = 0.6; // a picture that would have to be smaller than this starts at its top instead
 const DRAG_PIXELS = 4;
 
 export class Camera {
@@ -43,12 +43,13 @@ export class Camera {
       const zooming = event.ctrlKey || event.metaKey;
       // Until the picture is clicked the wheel scrolls the notebook, or readers would be trapped in it.
       if (!zooming && !takesWheel()) return;
-      event.preventDefault();
       const unit = event.deltaMode ? 30 : 1;
       const [across, down] = [event.deltaX * unit, event.deltaY * unit];
       if (zooming) this.zoom(Math.exp(-Math.max(-25, Math.min(down, 25)) / 110), this.#point(event));
-      else if (event.shiftKey) this.pan(-(across || down), 0);
-      else this.pan(-across, -down);
+      else if (this.sees(sheet)) return; // nothing to scroll to, so the notebook may have it
+      else if (event.shiftKey) this.scroll(across || down, 0);
+      else this.scroll(across, down);
+      event.preventDefault();
     };
     stage.addEventListener("wheel", onWheel, { passive: false });
   }
@@ -75,6 +76,13 @@ export class Camera {
     this.y += down;
     this.touched = true;
     this.#apply();
+  }
+
+  /** Pan, but no further than to the picture's end. */
+  scroll(across, down) {
+    const { x, y, width, height } = this.place(this.sheet);
+    const limited = (by, start, size, room) => Math.max(Math.min(by, Math.max(start + size - room, 0)), Math.min(start, 0));
+    this.pan(-limited(across, x, width, this.stage.clientWidth), -limited(down, y, height, this.stage.clientHeight));
   }
 
   zoom(factor, at = { x: this.stage.clientWidth / 2, y: this.stage.clientHeight / 2 }) {
@@ -116,6 +124,6 @@ export class Camera {
 
   sees(element) {
     const { x, y, width, height } = this.place(element);
-    return x >= 0 && y >= 0 && x + width <= this.stage.clientWidth && y + height <= this.stage.clientHeight;
+    return x > -1 && y > -1 && x + width < this.stage.clientWidth + 1 && y + height < this.stage.clientHeight + 1;
   }
 }

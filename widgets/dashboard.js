@@ -1,5 +1,5 @@
 // A sweep: each backend's score, the grid of models, and the chart of ops.
-import { counted, fill, h, panel, setTrait } from "./dom.js";
+import { counted, fill, h, panel, select } from "./dom.js";
 import { buildGrid, score } from "./grid.js";
 
 const TOTALS = [
@@ -10,10 +10,10 @@ const TOTALS = [
   ["unreadable", "none", "unreadable"],
 ];
 const OP_MARKS = {
-  supported: ["good", "✔"],
-  partial: ["partial", "◐"],
-  unsupported: ["bad", "✘"],
-  unknown: ["none", "·"],
+  supported: ["good", "✔", "supported"],
+  partial: ["partial", "◐", "partly"],
+  unsupported: ["bad", "✘", "unsupported"],
+  unknown: ["none", "·", "not known"],
 };
 
 // Ties a backend to its narrow column in the chart: ①, ② and so on.
@@ -36,13 +36,16 @@ function buildDashboard(root, model, watch) {
     placeholder: "Filter by name, op or error",
     onpick: (name, column) => {
       model.set("_backend", data().totals[column]?.backend ?? null);
-      setTrait(model, "selected", name);
+      select(model, root, name);
+      model.save_changes();
     },
   });
   const scores = h("div.ot-scores");
   const tabs = h("div.ot-bar");
   const chart = h("div.ot-chart");
-  root.append(scores, h("div.ot-halves", {}, grid.element, h("div.ot-side", {}, tabs, chart)));
+  const key = ([kind, sign, meaning]) => h("span", {}, h("b", { "data-kind": kind }, sign), ` ${meaning}`);
+  const legend = h("div.ot-marks-key");
+  root.append(scores, h("div.ot-halves", {}, grid.element, h("div.ot-side", {}, tabs, chart, legend)));
 
   function bar(op, title, share, number, more, by) {
     const length = h("span.ot-track", {}, h("i", { style: `width:${100 * share}%` }));
@@ -86,6 +89,8 @@ function buildDashboard(root, model, watch) {
     };
     fill(tabs, button("ops", "Ops"), data().totals.length > 0 && button("plan", "Implement next"));
     fill(chart, tab === "ops" ? usage() : plan());
+    const keys = tab === "ops" ? Object.values(OP_MARKS) : [["good", "+1", "models more that compile once the op is implemented"]];
+    fill(legend, data().totals.length > 0 && keys.map(key));
   }
 
   watch("_data", () => {

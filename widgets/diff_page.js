@@ -12,7 +12,11 @@ let leading = false;
 function lead(ids, row) {
   if (leading) return;
   leading = true;
-  graphs.forEach((graph, side) => graph.set("selected", ids[side]));
+  graphs.forEach((graph, side) => {
+    graph.set("_beside", null);
+    graph.set("selected", ids[side]);
+    if (ids[side] === null) graph.set("_beside", data.beside[side][ids[1 - side]] ?? null);
+  });
   table.set("selected", row < 0 ? null : row);
   leading = false;
 }

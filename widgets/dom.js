@@ -25,6 +25,13 @@ export function setTrait(model, name, value) {
   model.save_changes();
 }
 
+/** A click on what is selected already changes no trait, yet it should bring the node back and start its work anew. */
+export function select(model, root, value) {
+  if (value !== model.get("selected")) return setTrait(model, "selected", value);
+  model.send({ action: "again" });
+  root.dispatchEvent(new Event("ot-again", { bubbles: true })); // for the pictures around it
+}
+
 /**
  * anywidget gives a module two seconds to load. On a busy machine it can take longer: the panel is then drawn,
  * but every message from Python is dropped, for good. This routes them past that check, and asks for what was lost.

@@ -1,5 +1,5 @@
 // The plot of errors along the graph. Python draws it; this adds pointing, keys and the chosen tensor's facts.
-import { fill, h, panel, setTrait } from "./dom.js";
+import { fill, h, panel, select, setTrait } from "./dom.js";
 
 export default panel("errors", (root, model, watch) => {
   const plot = h("div.ot-plot", { tabIndex: 0, "aria-label": "Errors; the arrow keys choose a tensor" });
@@ -37,7 +37,7 @@ export default panel("errors", (root, model, watch) => {
 
   plot.onpointermove = (event) => point(nearest(event));
   plot.onpointerleave = () => point(model.get("selected"));
-  plot.onclick = (event) => setTrait(model, "selected", nearest(event));
+  plot.onclick = (event) => select(model, root, nearest(event));
   plot.onkeydown = (event) => {
     const by = { ArrowRight: 1, ArrowLeft: -1 }[event.key];
     if (!by) return;

@@ -44,7 +44,7 @@ export function buildFinder(model, watch, leave) {
     if (document.activeElement !== input) input.value = model.get("search");
   });
   watch("_found selected", () => {
-    const { query, error, total = 0, list: matches = [] } = model.get("_found");
+    const { query, error, total = 0, place, list: matches = [] } = model.get("_found");
     const match = ({ node, op, name }) => {
       const onclick = () => {
         if (node === model.get("selected")) model.send({ action: "reveal" });
@@ -54,7 +54,7 @@ export function buildFinder(model, watch, leave) {
       const chosen = { onclick, title: name, "aria-selected": node === model.get("selected") };
       return h("div.ot-match", chosen, h("b", {}, op), h("span", {}, h("bdi", {}, name)));
     };
-    tally.textContent = query?.trim() ? counted(total, "match", "matches") : "";
+    tally.textContent = place ? `${place.toLocaleString("en")} of ${total.toLocaleString("en")}` : query?.trim() ? counted(total, "match", "matches") : "";
     fill(
       list,
       error && h("div.ot-more", {}, error),

@@ -38,6 +38,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   const keyed = (key) => sheet.querySelector(`[data-key="${key}"]`);
   const outline = (element) => element.querySelector(".ot-shape, .ot-outline");
   const chosen = () => sheet.querySelector(`.ot-box[data-node="${model.get("selected")}"]`);
+  const focus = () => chosen() ?? sheet.querySelector(`.ot-box[data-node="${model.get("_beside")}"]`);
   const button = (text, title, onclick) => h("button.ot-button", { title, "aria-label": title, onclick }, text);
   const setSteps = (steps) => setTrait(model, "neighborhood", steps);
   const toggleNear = () => setSteps(model.get("neighborhood") ? 0 : 2);
@@ -67,8 +68,8 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     camera.fit({ readable: true });
     const boxes = [...sheet.querySelectorAll(".ot-box")];
     const top = boxes.sort((a, b) => camera.place(a).y - camera.place(b).y)[0];
-    if (chosen()) {
-      if (!camera.sees(chosen()) || camera.scale < 0.8) camera.center(chosen());
+    if (focus()) {
+      if (!camera.sees(focus()) || camera.scale < 0.8) camera.center(focus());
     } else if (top && !camera.sees(top)) camera.bring(top, 12);
   }
 
@@ -77,7 +78,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     const middle = ({ x, y }) => Math.hypot(x - stage.clientWidth / 2, y - stage.clientHeight / 2);
     const all = [...sheet.querySelectorAll("[data-key]")].map((element) => {
       const place = camera.place(outline(element));
-      const selected = element === chosen() && camera.sees(element);
+      const selected = element === focus() && camera.sees(element);
       const rank = element.dataset.key === key ? -2 : selected ? -1 : middle(place);
       return { key: element.dataset.key, rank, ...place };
     });
@@ -97,7 +98,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     } else {
       const anchor = before.find(({ key }) => keyed(key));
       if (anchor) hold(anchor, anchor.key === picture.anchor);
-      if (picture.reveal && chosen() && !(anchor?.rank === -1 && camera.sees(chosen()))) camera.center(chosen());
+      if (picture.reveal && focus() && !(anchor?.rank === -1 && camera.sees(focus()))) camera.center(focus());
       else if (!anchor || (!picture.anchor && !camera.touched)) frame();
       glide(before);
     }
@@ -160,11 +161,13 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   function highlight() {
     const { boxes = {}, holder, total } = model.get("_found");
     const selected = chosen() ?? (model.get("selected") === null ? null : keyed(holder));
+    const beside = selected ? null : focus();
     stage.classList.toggle("ot-searching", total > 0);
     for (const old of sheet.querySelectorAll(".ot-hits")) old.remove();
     for (const box of sheet.querySelectorAll("[data-key]")) {
       const hits = boxes[box.dataset.key] ?? 0;
       box.classList.toggle("ot-selected", box === selected);
+      box.classList.toggle("ot-beside", box === beside);
       box.classList.toggle("ot-cursor", box.dataset.key === cursor);
       box.classList.toggle("ot-hit", hits > 0);
       if (hits && box.matches(".ot-is-group")) {
@@ -253,13 +256,13 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
     if (event.ctrlKey || event.metaKey || event.altKey || !(direction || actions[event.key])) return;
     event.preventDefault();
     event.stopPropagation();
-    if (direction && event.shiftKey) camera.pan(-80 * direction[0], -80 * direction[1]);
+    if (direction && event.shiftKey) camera.scroll(80 * direction[0], 80 * direction[1]);
     else if (direction) move(direction);
     else actions[event.key]();
   });
 
   watch("_picture", draw);
-  watch("_found", highlight);
+  watch("_found _beside", highlight);
   watch("selected", () => {
     const box = chosen();
     if (box && box.dataset.key !== cursor && framed && (!camera.sees(box) || camera.scale < 0.8)) camera.center(box);
@@ -275,5 +278,10 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   });
   const resized = new ResizeObserver(() => stage.clientWidth && !(framed && camera.touched) && frame());
   resized.observe(stage);
-  return () => resized.disconnect();
+  const again = ({ target }) => (root.closest(".ot-frame") ?? document).contains(target) && model.send({ action: "reveal" });
+  document.addEventListener("ot-again", again);
+  return () => {
+    resized.disconnect();
+    document.removeEventListener("ot-again", again);
+  };
 }

@@ -1,5 +1,5 @@
 // A page of a long text. Python holds the whole of it.
-import { copyText, counted, fill, h, panel, setTrait } from "./dom.js";
+import { copyText, counted, fill, h, panel, select } from "./dom.js";
 
 const ALARM = /(error|exception|\bfatal|\bfailed)\b/i; // "RuntimeError" too
 
@@ -34,7 +34,7 @@ export default panel("log", (root, model, watch, listen) => {
     if (node !== null) {
       element.dataset.node = node;
       element.title = "Show this node";
-      element.onclick = () => setTrait(model, "selected", node);
+      element.onclick = () => select(model, root, node);
     }
     return element;
   }

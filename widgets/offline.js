@@ -42,9 +42,10 @@ export function mountGraph({ pictures, places, nodes }) {
   let current = "";
   let matches = [];
 
-  const traits = { _picture: {}, _found: {}, selected: null, search: "" };
+  const traits = { _picture: {}, _found: {}, _beside: null, selected: null, search: "" };
   const graph = mount("graph", buildGraph, traits, (message) => {
     if (message.action === "toggle" && pictures[message.key]) enter(message.key);
+    if (message.action === "reveal") reveal();
     if (message.action === "step") {
       graph.set("search", message.query);
       const place = matches.indexOf(graph.get("selected"));
@@ -52,12 +53,12 @@ export function mountGraph({ pictures, places, nodes }) {
     }
   });
 
-  function enter(key) {
+  function enter(key, hints) {
     const path = [];
     for (let step = (current = key); step !== null; step = pictures[step].outer) path.unshift(step);
     const crumb = (step) => h("button.ot-button", { onclick: () => enter(step), disabled: step === key }, pictures[step].label);
     fill(trail, path.length > 1 && path.map(crumb));
-    graph.set("_picture", { ...pictures[key], shown: key });
+    graph.set("_picture", { ...pictures[key], shown: key, ...hints });
     highlightMatches();
   }
 
@@ -73,7 +74,7 @@ export function mountGraph({ pictures, places, nodes }) {
     for (const key of matches.map(holder)) boxes[key] = (boxes[key] ?? 0) + 1;
     const list = matches.slice(0, 50).map((node) => ({ node, op: nodes[node][1], name: nodes[node][0] || nodes[node][2][0] }));
     const query = graph.get("search");
-    graph.set("_found", { query, error, total: matches.length, boxes, list, holder: holder(graph.get("selected")) });
+    graph.set("_found", { query, error, total: matches.length, place: matches.indexOf(graph.get("selected")) + 1, boxes, list, holder: holder(graph.get("selected")) });
   }
 
   graph.on("change:search", () => {
@@ -86,10 +87,9 @@ export function mountGraph({ pictures, places, nodes }) {
     }
   });
 
-  graph.on("change:selected", () => {
-    const place = places[graph.get("selected")];
-    if (place && place[0] !== current) enter(place[0]);
-    else highlightMatches();
-  });
+  const focused = () => places[graph.get("selected") ?? graph.get("_beside")];
+  const reveal = () => focused() && enter(focused()[0], { reveal: true });
+  graph.on("change:_beside", reveal);
+  graph.on("change:selected", () => (focused() && focused()[0] !== current ? reveal() : highlightMatches()));
   return Object.assign(graph, { trail, start: () => enter("") });
 }

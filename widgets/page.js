@@ -43,7 +43,9 @@ function turnTo(chosen) {
   });
 }
 const side = h("aside", {}, h("div.ot-bar", {}, tabs), pages.map(([, { element }]) => element));
+const verdict = h("div.ot-verdict", {}, data.caption.map(([text, tone]) => h("div", { style: `--tone:${tone}` }, text)));
 document.body.className = "ot-panel";
-document.body.append(h("header.ot-bar", {}, h("b", {}, data.title), graph.trail), h("main", {}, graph.element, side));
+document.body.append(h("header.ot-bar", {}, h("b", {}, data.title), graph.trail), verdict, h("main", {}, graph.element, side));
 turnTo(0);
 graph.start();
+graph.set("selected", data.selected);

@@ -1,5 +1,5 @@
 // A table that sorts and filters.
-import { counted, fill, h, setTrait } from "./dom.js";
+import { counted, fill, h, select, setTrait } from "./dom.js";
 import { buildScroller } from "./scroller.js";
 
 const ROW_HEIGHT = 26;
@@ -56,7 +56,7 @@ export function buildTable(root, model, watch) {
   const head = h("div.ot-head", { role: "row" });
   const empty = h("div.ot-empty");
   const chosen = (row) => row === model.get("selected");
-  const choose = (row) => setTrait(model, "selected", row);
+  const choose = (row) => select(model, root, row);
   const scroller = buildScroller("div.ot-scroller", head, { line, chosen, choose });
   root.append(summary, bar, scroller.element, empty);
 

@@ -25,7 +25,8 @@ def run(args: argparse.Namespace) -> int:
     if args.out is not None:
         layout.warm_up()
 
-    from onnxtool.draw.saving import picture_format
+    from onnxtool.draw.saving import picture_format, save
+    from onnxtool.draw.view import View
     from onnxtool.graph.analysis.validation import faults
     from onnxtool.model import load
 
@@ -36,12 +37,16 @@ def run(args: argparse.Namespace) -> int:
         if args.out is not None:
             files.named(args.out, protect=model.graph.files).check()
         problems = list(faults(model.graph))
+        verdict = None
         if args.backend:
             from onnxtool.diagnose.check.verb import check
 
-            problems = list(dict.fromkeys(problems + check(model, common.backend(args)).findings))
+            verdict = check(model, common.backend(args))
+            problems = list(dict.fromkeys(problems + verdict.findings))
         if args.out is not None:
-            model.save_picture(args.out, problems=problems, boxes=args.boxes, shapes=args.shapes)
+            view = View.still(model.graph, problems, args.boxes, args.shapes)
+            view.verdict = verdict
+            save(view, args.out, model.title)
     if args.out is None:
         print(model.text())
     for message in list(dict.fromkeys(problem.message for problem in problems))[:20]:

@@ -24,9 +24,11 @@ from onnxtool.graph.types import dtype_of, is_tensor, shape_of, shape_text, type
 
 Types = Mapping[Value, TypeProto]
 Marks = Mapping[Node, Sequence[Problem]]
+Caption = Sequence[tuple[str, str]]  # texts with their colours
 
 TITLE_SIZE, SMALL_SIZE = 12.5, 10.5
 PAD, HEAD, LINE, GROUP_HEIGHT, PILL_HEIGHT = 10, 26, 15, 50, 22
+GROUP_WIDTH = 144  # at least
 MAX_ROWS = 6
 REASON_WIDTH = 44
 _MADE_UP = re.compile(r"(?<![^×])[^×]*_dim_\d[^×]*")  # PyTorch's name for an open size: `Addoutput_dim_1`
@@ -122,7 +124,8 @@ class Writer:
         if group.owner:
             card.reasons = self._reasons(group.owner)
         lines = [text_width(card.title, TITLE_SIZE, bold=True) + 14, text_width(card.note, SMALL_SIZE) + 14]
-        card.width = max(124, *lines, *(text_width(line, SMALL_SIZE) for line in card.reasons)) + 2 * PAD
+        lines += [text_width(line, SMALL_SIZE) for line in card.reasons]
+        card.width = max(GROUP_WIDTH, max(lines) + 2 * PAD)
         card.height = GROUP_HEIGHT + LINE * len(card.reasons)
         return card
 

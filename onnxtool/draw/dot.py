@@ -40,6 +40,8 @@ def digraph(picture: Picture) -> Digraph:
         node_attr=font | {"shape": "box", "style": "rounded,filled"},
         edge_attr=font | {"fontsize": "9", "color": palette.LINE, "fontcolor": palette.QUIET},
     )
+    if picture.caption:
+        graph.graph_attr.update(label=_label(*(text for text, _ in picture.caption)), labelloc="t")
     inside = picture.contents()
 
     def fill(target: graphviz.Digraph, frame: Group | None) -> None:

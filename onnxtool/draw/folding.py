@@ -11,6 +11,7 @@ from onnxtool.graph.index import Node
 
 MAX_BOXES = 400  # Graphviz's time grows steeply above this
 WHOLE_BELOW = 60  # a model of fewer boxes starts with everything open
+MAIN_PARTS = 4
 STORY_BOXES = 64
 MAX_NEIGHBORS = 60
 
@@ -23,20 +24,32 @@ class Folding:
         self.root = self.tree.root
         self.opened: dict[Group, None] = {}  # the least recently used first
         self.pinned: set[Node] = set()  # constants that get a box of their own
-        self.reset()
-
-    def reset(self) -> None:
-        """The first picture: the model's main parts, and not one closed box."""
-        self.opened.clear()
         if self.root.weight <= WHOLE_BELOW:
             self.unfold(MAX_BOXES)
+        self._open_main_parts()
+        self._first = list(self.opened)
+
+    def _open_main_parts(self) -> None:
+        """Open the large groups while there are few, and any that is nearly all of the one around it."""
         while closed := [group for group in self.closed() if not _lent(group)]:
-            largest = max(closed, key=lambda group: group.weight)
-            boxes = self.boxes()
-            dominant = largest.weight > self.root.weight * 0.45 or boxes < 4
-            if not dominant or boxes + _cost(largest) > STORY_BOXES:
+            few = len(closed) < MAIN_PARTS
+            large = [
+                group
+                for group in closed
+                if group.weight > self.root.weight / 3
+                and (few or group.weight > (group.parent or group).weight * 0.9)
+                and self.boxes() + _cost(group) <= STORY_BOXES
+            ]
+            if not large:
                 break
-            self._open(largest)
+            for group in large:
+                self._open(group)
+
+    def reset(self) -> None:
+        """Go back to the first picture."""
+        self.opened.clear()
+        for group in self._first:
+            self._open(group)
 
     def shown(self) -> list[Group]:
         """The root, then the open groups that no closed one hides."""

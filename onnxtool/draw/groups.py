@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from onnxtool.draw import names, topology
@@ -66,11 +66,13 @@ class Tree:
             if function.parent is None:  # nothing calls it, or only from too deep
                 self._adopt(self.root, function)
         if len(self.root.children) > MAX_CHILDREN:
-            children, self.root.children, self.root.groups = self.root.children, [], []
-            for child in self._fold(children):
-                self._adopt(self.root, child)
-        for guest, host in self.host.items():
-            self.home[guest] = self.home[host]
+            self.regroup(self.root, [[child] for child in self._fold(self.root.children)])
+
+    def regroup(self, group: Group, runs: Iterable[Sequence[Item]]) -> None:
+        """Give a group new children: one for each run of items."""
+        group.children, group.groups = [], []
+        for run in runs:
+            self._adopt(group, run[0] if len(run) == 1 else self._group("", list(run)))
 
     def body(self, scope: Scope) -> Group:
         group = self._bodies[scope]
@@ -125,7 +127,8 @@ class Tree:
     def _adopt(self, group: Group, child: Item) -> None:
         group.children.append(child)
         if isinstance(child, Node):
-            self.home[child] = group
+            for node in (child, *self.guests.get(child, ())):
+                self.home[node] = group
         else:
             group.groups.append(child)
             if child.parent is None or not child.scope or child.parent.owner is None:
@@ -226,8 +229,7 @@ class Tree:
             elif stem and not any(outer.named and outer.parent for outer in group.chain()):
                 group.label = stem
             else:
-                ends = dict.fromkeys(node.op for node in group.nodes[:1] + group.nodes[-1:])
-                group.label = " … ".join(ends)
+                group.label = " … ".join(node.op for node in group.nodes[:1] + group.nodes[1:][-1:])
                 if len(group.groups) == len(group.children) and len(set(map(_kind, group.groups))) == 1:
                     group.label = f"{len(group.groups)} × {self.label(group.groups[0])}"
         return group.label

@@ -20,7 +20,11 @@ Rectangle = tuple[float, float, float, float]  # left, top, width, height
 
 TIMEOUT = 10.0
 FRAME_HEAD = 14
-_SPACING = 'nodesep=0.36; ranksep=0.46; node [shape=box fixedsize=true label=""]; edge [arrowsize=0.55];'
+GAP = 26  # between boxes, across and down
+_SPACING = (
+    f"nodesep={GAP / 72:.2f}; ranksep={GAP / 72:.2f}; "
+    'node [shape=box fixedsize=true label=""]; edge [arrowsize=0.55];'
+)
 # Each is tried if the one before it fails or takes too long.
 _EFFORTS = ("newrank=true; nslimit=8; mclimit=0.7;", "nslimit=1; nslimit1=1; mclimit=0.1; splines=line;")
 

@@ -25,12 +25,13 @@ class Overlay:
             raise InputError(f'`combine` is "max" or "sum", not {combine!r}.')
         if not isinstance(values, pd.Series | Mapping):
             raise InputError(f"Colour by a pandas Series or a dict, not by a {type(values).__name__}.")
-        series = pd.Series(values).dropna().infer_objects()
+        given = pd.Series(values)
+        series = given.dropna().infer_objects()
         self.title = title or str(series.name or "")
         if pd.api.types.is_timedelta64_dtype(series):  # as a profiler gives them
             series, self.title = series.dt.total_seconds(), f"{self.title} (s)".strip()
         self._combine = sum if combine == "sum" else max
-        self.numeric = pd.api.types.is_any_real_numeric_dtype(series)
+        self.numeric = series.empty or pd.api.types.is_any_real_numeric_dtype(series)
         self.tones: dict[str, str] = {}
         if not self.numeric:
             series = series.astype(str)
@@ -39,13 +40,19 @@ class Overlay:
         named: dict[str, list[Node]] = {}
         for node in graph.nodes if not pd.api.types.is_integer_dtype(series.index) else ():
             named.setdefault(node.label, []).append(node)
+
+        def nodes_of(key: Any) -> list[Node]:
+            if isinstance(key, Integral | float) and key in range(len(graph.nodes)):
+                return [graph.nodes[int(key)]]
+            if key not in named:
+                raise InputError(f"{graph.name} has no node {key!r}. Index the values by node id or name.")
+            return named[key]
+
+        missing = given.index[given.isna()].dropna().tolist() if combine == "sum" else []
+        self.unknown = {node for key in missing for node in nodes_of(key)}  # these leave a sum incomplete
         self.values: dict[Node, Any] = {}
         for key, value in zip(series.index.tolist(), series.tolist(), strict=True):
-            if isinstance(key, Integral | float) and key in range(len(graph.nodes)):
-                nodes = [graph.nodes[int(key)]]
-            elif not (nodes := named.get(key, [])):
-                raise InputError(f"{graph.name} has no node {key!r}. Index the values by node id or name.")
-            for node in nodes:
+            for node in nodes_of(key):
                 again = self.numeric and node in self.values
                 self.values[node] = self._combine([self.values[node], value]) if again else value
 

@@ -30,8 +30,9 @@ MAX_DETAILED_NODES = 20_000
 
 
 def page(view: View, title: str) -> str:
-    graph = view.graph
-    findings = list(dict.fromkeys([*faults(graph), *view.findings]))
+    graph, view = view.graph, copy.copy(view)
+    view.around = None  # a page has the whole model, and starts at the selected node
+    view.findings = list(dict.fromkeys([*faults(graph), *view.findings]))
     nodes = [
         facts.node_facts(graph, view.types, node, view.marks.get(node, ()), remarks=False)
         for node in graph.nodes[:MAX_DETAILED_NODES]
@@ -40,9 +41,11 @@ def page(view: View, title: str) -> str:
     for node in nodes:
         node["doc"] = node["doc"] and node["doc"]["title"]  # stored once, not once a node
         del node["title"], node["name"]  # `graph_data` has them
-    problems = problems_table(findings)[["node", "op", "cause", "name", "message"]]
+    problems = problems_table(view.findings)[["node", "op", "cause", "name", "message"]]
     data = {
         "title": title,
+        "caption": view.caption(),
+        "selected": view.selected and view.selected.id,
         "graph": graph_data(view),
         "model": facts.model_facts(graph, view.types, remarks=False),
         "nodes": nodes,

@@ -12,7 +12,7 @@ from onnxtool.core.errors import InputError
 from onnxtool.core.problems import COLUMNS, Problem
 from onnxtool.core.sharing import without_paths
 from onnxtool.draw import layout, palette
-from onnxtool.draw.cards import TITLE_SIZE, Marks, Types, Writer, clip, text_width
+from onnxtool.draw.cards import TITLE_SIZE, Caption, Marks, Types, Writer, clip, text_width
 from onnxtool.draw.groups import Group
 from onnxtool.draw.overlay import Overlay, Scale, short_number
 from onnxtool.draw.scene import Box, Scene
@@ -58,8 +58,10 @@ def marks_of(graph: Graph, problems: Iterable[Problem]) -> dict[Node, list[Probl
 
 
 class Picture:
-    def __init__(self, scene: Scene, types: Types, marks: Marks, overlay: Overlay | None = None) -> None:
-        self.scene, self.marks, self.overlay = scene, marks, overlay
+    def __init__(
+        self, scene: Scene, types: Types, marks: Marks, overlay: Overlay | None = None, caption: Caption = ()
+    ) -> None:
+        self.scene, self.marks, self.overlay, self.caption = scene, marks, overlay, caption
         self.writer = Writer(scene.tree, types, marks)
         self.cards = {box: self.writer.card(box) for box in scene.boxes.values()}
         self.numbers = (
@@ -84,6 +86,8 @@ class Picture:
             if number := self.numbers[box]:
                 look.tone, look.tint = palette.HEAT, 0.06 + 0.5 * self.scale.level(number)
                 look.badge = short_number(number)
+            if not self.overlay.unknown.isdisjoint(box.members):  # a part must not pass for the total
+                look.badge = f"≥ {look.badge}" if number else "?"
         elif kinds := Counter(self.overlay.of(box.members)):
             tones = self.overlay.tones
             look.shares = {tone: kinds[kind] for kind, tone in tones.items() if kind in kinds}

@@ -178,17 +178,7 @@ class Scene:
 
     def _cut_long_links(self) -> None:
         places = {box: place for place, box in enumerate(self.boxes.values())}
-        needs: list[list[int]] = [[] for _ in places]
-        readers: list[list[int]] = [[] for _ in places]
-        for source, target in self._links:
-            needs[places[target]].append(places[source])
-            readers[places[source]].append(places[target])
-        rank = [0] * len(places)
-        order = topology.depth_first(needs)
-        for item in order:
-            rank[item] = max((rank[before] + 1 for before in needs[item]), default=0)
-        for item in reversed(order):  # Graphviz puts a box just above its readers
-            rank[item] = min((rank[reader] - 1 for reader in readers[item]), default=rank[item])
+        rank = topology.ranks(len(places), ((places[a], places[b]) for a, b in self._links))
 
         def span(link: Link) -> int:
             return abs(rank[places[link.target]] - rank[places[link.source]])

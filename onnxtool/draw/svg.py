@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import math
+import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -20,6 +21,7 @@ from onnxtool.graph.index import Value
 MARGIN = 20
 LABEL_SIZE = 9.5
 FONT = "Helvetica, Arial, 'Liberation Sans', 'DejaVu Sans', sans-serif"
+_CAPTION_LINE = 17
 _BADGE = "#565f73"
 _HALO = {"stroke": "#fff", "stroke_width": 3, "stroke_linejoin": "round", "paint_order": "stroke"}
 
@@ -35,7 +37,7 @@ class Svg(str):
 
 
 def render(picture: Picture, *, standalone: bool = True) -> Svg:
-    """With `standalone`, the picture has a background and a legend of its own."""
+    """With `standalone`, the picture has a background, a caption and a legend of its own."""
     layout = picture.layout
     room = _Room()
     groups = [group for group in picture.scene.frames if group.key in layout.places]
@@ -46,14 +48,23 @@ def render(picture: Picture, *, standalone: bool = True) -> Svg:
     labels = list(_labels(picture, room))
     left, right = min(room.left, 0) - MARGIN, max(room.right, layout.width) + MARGIN
     width, height = right - left, layout.height + 2 * MARGIN
-    under = over = ""
+    top, under, over = -MARGIN, "", ""
     if standalone:
-        left, width = left - max(360 - width, 0) / 2, max(width, 360)
+        least = 520 if picture.caption else 360
+        left, width = left - max(least - width, 0) / 2, max(width, least)
         over, extra = _legend(picture, left + MARGIN, layout.height + MARGIN, width - 2 * MARGIN)
-        height += extra
-        under = _tag("rect", x=left, y=-MARGIN, width=width, height=height, fill="#fff")
+        lines = [
+            (line, tone)
+            for text, tone in picture.caption
+            for line in textwrap.wrap(text, int((width - 2 * MARGIN) / (0.58 * TITLE_SIZE)))
+        ]
+        for number, (line, tone) in enumerate(lines, -len(lines)):
+            over += _text(line, "ot-caption", left + MARGIN, _CAPTION_LINE * number, TITLE_SIZE, tone)
+        above = _CAPTION_LINE * (len(lines) + 0.5) if lines else 0
+        top, height = top - round(above), height + extra + above
+        under = _tag("rect", x=left, y=top, width=width, height=height, fill="#fff")
     content = "\n".join([under, *frames, *links, *handles, *labels, *boxes, over])
-    view = f"{left:.0f} {-MARGIN} {width:.0f} {height:.0f}"
+    view = f"{left:.0f} {top} {width:.0f} {height:.0f}"
     size = {"width": round(width), "height": round(height), "viewBox": view}
     return Svg(_tag("svg", content, None, xmlns="http://www.w3.org/2000/svg", font_family=FONT, **size))
 

@@ -1,7 +1,7 @@
 """Finds structure in the wiring alone. Items are numbered in running order; `needs[i]` are those i reads."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate, groupby
 
 Needs = Sequence[Sequence[int]]
@@ -27,6 +27,22 @@ def depth_first(needs: Needs) -> list[int]:
             else:
                 order.append(stack.pop()[0])
     return order
+
+
+def ranks(size: int, links: Iterable[tuple[int, int]]) -> list[int]:
+    """Each item's row in a layout. As Graphviz does, this puts an item just above its readers."""
+    needs: list[list[int]] = [[] for _ in range(size)]
+    readers: list[list[int]] = [[] for _ in range(size)]
+    for source, target in links:
+        needs[target].append(source)
+        readers[source].append(target)
+    rank = [0] * size
+    order = depth_first(needs)
+    for item in order:
+        rank[item] = max((rank[before] + 1 for before in needs[item]), default=0)
+    for item in reversed(order):
+        rank[item] = min((rank[reader] - 1 for reader in readers[item]), default=rank[item])
+    return rank
 
 
 def _cycles(needs: Needs) -> Iterator[list[int]]:

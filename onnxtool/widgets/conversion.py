@@ -17,6 +17,7 @@ from onnxtool.core.display import count, printable
 from onnxtool.graph import text
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.log import Log
 from onnxtool.widgets.panel import close_all, with_fallback
 from onnxtool.widgets.table import Table
@@ -24,7 +25,7 @@ from onnxtool.widgets.table import Table
 _UPPER, _LOWER = "460px", "270px"
 
 
-class ConversionView(VBox):
+class ConversionView(Lasting, VBox):
     """`result` is the conversion shown, and `selected` the id of the chosen node in its source."""
 
     selected = traitlets.CInt(None, allow_none=True)

@@ -18,6 +18,7 @@ from onnxtool.core.display import html_card
 from onnxtool.draw.frontend import bundle
 from onnxtool.model import Model
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import Panel, close_all, with_fallback
 from onnxtool.zoo import schedule, tally
 from onnxtool.zoo.records import Row
@@ -48,7 +49,7 @@ class _Board(Panel):
     _data = traitlets.Dict().tag(sync=True)
 
 
-class Dashboard(VBox):
+class Dashboard(Lasting, VBox):
     """`result` is the sweep so far, `selected` the chosen model's name, and `explorer` the view of it."""
 
     selected = traitlets.Unicode(None, allow_none=True)
@@ -57,10 +58,10 @@ class Dashboard(VBox):
         self.job = JobBar(state="done", message=result.headline) if result is not None else JobBar()
         self.explorer: Explorer | None = None
         self._opening = JobBar()
-        self._board = _Board()
+        self.result = SweepResult([], {}) if result is None else result
+        self._board = _Board(_data=_data(self.result))  # now: the browser may draw it before any update
         self._frame = VBox([self.job, self._board]).add_class("ot-frame")
         self._lock = threading.Lock()
-        self._show(SweepResult([], {}) if result is None else result)
         super().__init__([self._frame])
         traitlets.link((self, "selected"), (self._board, "selected"))
         self._board.observe(self._open, ["selected", "_backend"])
@@ -109,7 +110,9 @@ class Dashboard(VBox):
         self.result = result
         self._board._data = _data(result)
 
-    def _open(self, _change: object) -> None:
+    def _open(self, change: dict[str, Any]) -> None:
+        if change["old"] == change["new"] and self.explorer:  # a second click only retries what did not open
+            return
         result, name, clicked = self.result, self._board.selected, self._board._backend
         self._opening.cancel()
         self._place(None)

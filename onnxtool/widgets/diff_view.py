@@ -5,15 +5,19 @@ from __future__ import annotations
 import html
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 
 from onnxtool.core.display import html_card
+from onnxtool.core.files import PathLike
 from onnxtool.diagnose.diff.picture import listing, paint
 from onnxtool.diagnose.diff.verb import Diff
 from onnxtool.draw.frontend import bundle
+from onnxtool.draw.saving import picture_format
 from onnxtool.widgets.graph_view import GraphView
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import with_fallback
 from onnxtool.widgets.table import Table
 
@@ -22,12 +26,24 @@ class _ChangeTable(Table):
     _css = bundle("diff.css")
 
 
-class DiffView(widgets.VBox):
+class _Side(GraphView):
+    diff: Diff | None = None
+
+    def save(self, path: PathLike) -> Path:
+        """A page has both sides."""
+        return (
+            self.diff.save(path)
+            if self.diff is not None and picture_format(path) == ".html"
+            else super().save(path)
+        )
+
+
+class DiffView(Lasting, widgets.VBox):
     """Choosing a row, or a node in either picture, selects the same node in all three."""
 
     def __init__(self, diff: Diff | None = None) -> None:
         self.diff: Diff | None = None
-        self.before, self.after = GraphView(), GraphView()
+        self.before, self.after = _Side(), _Side()
         self.table = _ChangeTable(kinds=("change", "op"), empty="No changes.")
         self._headline, *self._captions = (_label() for _ in range(3))
         self._following = False
@@ -58,7 +74,8 @@ class DiffView(widgets.VBox):
                 picture.show(model)
                 picture.wait()
                 paint(picture.view, diff.changes, side)
-                picture.mark(None)  # draws it again
+                picture.diff = diff
+                picture.mark(diff)  # draws it again, and gives saved pictures the headline
 
     @contextmanager
     def _leading(self) -> Iterator[None]:
@@ -87,7 +104,12 @@ class DiffView(widgets.VBox):
             self.table.selected = self._rows.index(ids) if chosen is not None and ids in self._rows else None
 
     def _select(self, before: int | None, after: int | None) -> None:
+        assert self.diff is not None
         self.before.selected, self.after.selected = before, after
+        for picture, beside, other in zip(
+            (self.before, self.after), self.diff._beside, (after, before), strict=True
+        ):
+            picture._look_at(None if other is None else beside.get(other))
 
     def close(self) -> None:
         for panel in (self.before, self.after, self.table):

@@ -15,6 +15,7 @@ from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.graph.types import shape_of
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import Panel, close_all, with_fallback
 from onnxtool.widgets.table import Table
 
@@ -39,7 +40,7 @@ class ErrorPlot(Panel):
         self._plot = {"html": error_plot.svg(errors), "points": points}
 
 
-class ErrorsView(ipywidgets.VBox):
+class ErrorsView(Lasting, ipywidgets.VBox):
     """Shows a `result` of `compare`. `selected` is a node's id; `tensor` names the tensor in view."""
 
     selected = traitlets.CInt(None, allow_none=True)
@@ -119,7 +120,7 @@ class ErrorsView(ipywidgets.VBox):
         return with_fallback(self, repr(self.result), self.result._repr_html_())
 
 
-class ErrorsExplorer(ipywidgets.VBox):
+class ErrorsExplorer(Lasting, ipywidgets.VBox):
     """A comparison beside the picture of its model, with the means to run it on other made-up inputs."""
 
     selected = traitlets.CInt(None, allow_none=True)
@@ -168,7 +169,7 @@ class ErrorsExplorer(ipywidgets.VBox):
     def _show(self, result: CompareResult) -> None:
         self.result = result
         self.graph.color(result.node_errors, title="error")
-        self.graph.mark(result.findings)
+        self.graph.mark(result)
         self.errors.show(result)
 
     def _repr_mimebundle_(self, **_: Any) -> Any:

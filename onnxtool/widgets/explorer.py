@@ -29,6 +29,7 @@ from onnxtool.widgets import tabs
 from onnxtool.widgets.coloring import FAMILY, Coloring
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.node_panel import NodePanel
 from onnxtool.widgets.opener import Opener
 from onnxtool.widgets.panel import choose_quietly, close_all, with_fallback
@@ -51,7 +52,7 @@ def explore(model: Any = None, backend: Any = None, *, height: int = 660) -> Exp
     return Explorer(model, backend, height=height)
 
 
-class Explorer(w.VBox):
+class Explorer(Lasting, w.VBox):
     """`selected` is a node's id, `backend` a name or an object, `shapes` the sizes of symbolic dimensions.
 
     `check`, `compile`, `compare` and `fix` do what their buttons do: they return at once, and `wait` gives
@@ -285,6 +286,7 @@ class Explorer(w.VBox):
                 self._retitle()
                 if findings is None:
                     self.turn_to("Problems")
+            self.graph.view.verdict = self.result  # for saved pictures
 
     def page(self, name: str, make: Callable[[], Any]) -> Any:
         if name not in self._pages:

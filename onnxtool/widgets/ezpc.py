@@ -20,6 +20,7 @@ from onnxtool.experiment.reference import run_reference
 from onnxtool.model import Model
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.log import Log
 from onnxtool.widgets.panel import Panel, with_fallback
 
@@ -44,7 +45,7 @@ class Tuning(Panel):
     _notes: Any = traitlets.List().tag(sync=True)
 
 
-class EzpcView(ipywidgets.VBox):
+class EzpcView(Lasting, ipywidgets.VBox):
     """`stage`, `scale`, `swap` and `liveness` choose the `text` on show; the files stay as they were written.
 
     `selected` is a node's id. `precision` fills in the background, on `inputs` or on seeded ones.
@@ -75,8 +76,10 @@ class EzpcView(ipywidgets.VBox):
             traitlets.link((self, name), (self._tuning, name))
         for panel in (self.graph, *self._pages.values()):
             traitlets.link((self, "selected"), (panel, "selected"))
-        traitlets.link((self, "stage"), (self._tabs, "selected_index"), (STAGES.index, STAGES.__getitem__))
-        self.observe(self.jobs.guard(self._show), ["stage", *chosen])
+        # While it builds its tabs, the browser may report that none is chosen.
+        ways = (STAGES.index, lambda index: self.stage if index is None else STAGES[index])
+        traitlets.link((self, "stage"), (self._tabs, "selected_index"), ways)
+        self.observe(self.jobs.guard(self._show), list(chosen))
         self._show()
         self.jobs.run(lambda: self._measure(inputs), title="Measuring")
 
@@ -102,17 +105,17 @@ class EzpcView(ipywidgets.VBox):
         ]
 
     def _show(self, _change: object = None) -> None:
-        page = self._pages[self.stage]
-        page.clear()  # so that no other scale's text stays on show if this one does not compile
+        """Every page is filled, so that turning to one needs no answer from a kernel that may be busy."""
+        for page in self._pages.values():
+            page.clear()  # so that no other scale's text stays on show if this one does not compile
         self._compiled = self._compiled.varied(scale=self.scale, swap=self.swap, liveness=self.liveness)
         self._tuning._notes = list(self._compiled.notes())
-        lines = self._compiled.lines(self.stage)
-        with page.hold_sync():
-            page.link = dict(lines).get
-            page.show("\n".join(line.text for line in lines))
-            page.notify_change(
-                traitlets.Bunch(type="change", name="selected", new=self.selected)
-            )  # turn to it
+        for stage, page in self._pages.items():
+            lines = self._compiled.lines(stage)
+            with page.hold_sync():
+                page.link = dict(lines).get
+                page.show("\n".join(line.text for line in lines))
+                page._turn_to_selected(None)
 
     def _measure(self, inputs: Any) -> Result:
         import pandas as pd

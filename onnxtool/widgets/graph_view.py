@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import copy
+import html
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -42,12 +44,15 @@ class GraphView(Panel):
     _esm = bundle("graph_widget.js")
     _css = bundle("graph.css")
 
+    _NOTICES = ("seen", "click")
+
     selected = traitlets.CInt(None, allow_none=True).tag(sync=True)
     search = traitlets.Unicode().tag(sync=True)
     neighborhood = traitlets.Int(0, min=0, max=20).tag(sync=True)
     inferred = traitlets.Bool(False, read_only=True)  # whether the edges have their inferred shapes yet
     _picture = traitlets.Dict().tag(sync=True)
     _found = traitlets.Dict().tag(sync=True)
+    _beside = traitlets.Int(None, allow_none=True).tag(sync=True)
 
     def __init__(self, model: Any = None, **traits: Any) -> None:
         layout.warm_up()
@@ -84,14 +89,14 @@ class GraphView(Panel):
         return [node.id for node in self._matches]
 
     def show(self, model: Any) -> None:
-        """Draw another model, with nothing selected, marked or coloured."""
+        """Draw another model, with nothing selected, searched for, marked or coloured."""
         model = load(model)
-        view = View(model.graph)
-        self.selected = None
+        view = View(model.graph, on_screen=True)
+        self.selected = self._beside = None
+        self.neighborhood, self.search, self._error = 0, "", ""
         with self._lock:  # and no `hold_sync`, which loses updates when two threads use it
             self._model, self._view, self._drawn, self._search = model, view, None, None
             self._shown += 1
-            self._find()
             self._draw()
         self.set_trait("inferred", False)
         self._inference = threading.Thread(
@@ -174,6 +179,7 @@ class GraphView(Panel):
     def _changing(self, **hints: Any) -> Iterator[None]:
         with self._lock:
             yield
+            self._error = ""
             self._draw(**hints)
 
     def _draw(self, **hints: Any) -> None:
@@ -195,6 +201,7 @@ class GraphView(Panel):
             "query": self.search,
             "error": self._search_error,
             "total": len(self._matches),
+            "place": self._matches.index(selected) + 1 if selected and selected in self._matches else None,
             "boxes": Counter(boxes[node].key for node in self._matches if node in boxes),
             "list": [
                 {"node": node.id, "op": clip(node.op, 40), "name": clip(node.label, 200)} for node in listed
@@ -248,10 +255,18 @@ class GraphView(Panel):
             place = ids.index(self.selected) + by if self.selected in ids else min(by, 0)
             self.selected = ids[place % len(ids)]
 
+    def _look_at(self, node: int | None) -> None:
+        """Point to a node without selecting it."""
+        self._beside = node
+        if node is not None:
+            self._on_reveal()
+
     def _on_reveal(self) -> None:
-        if node := self.view.selected:
+        if (number := self._beside if self.selected is None else self.selected) is not None:
             with self._changing(reveal=True):
+                node = self.view.graph.nodes[number]
                 self.view.folding.reveal(node)
+                self.view.around = self.view.around and node
 
     def _on_toggle(self, key: str, opened: bool, shown: int) -> None:
         if shown == self._shown:  # else the click was on a picture that has been replaced
@@ -287,9 +302,14 @@ class GraphView(Panel):
     def still_html(self) -> str:
         """The picture as HTML. As an image it survives the sanitizers that drop inline SVG."""
         with self._lock:
-            data = base64.b64encode(svg.render(self._drawn).encode()).decode() if self._drawn else ""
-        return f'<img alt="The graph" src="data:image/svg+xml;base64,{data}">' if data else ""
+            if (picture := copy.copy(self._drawn)) is None:
+                return ""
+            picture.caption = ()  # the card around it says that
+            data = base64.b64encode(svg.render(picture).encode()).decode()
+        return f'<img alt="The graph" style="max-width:100%" src="data:image/svg+xml;base64,{data}">'
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         title = self._model.title if self._model else "No model"
-        return with_fallback(self, f"<GraphView {clip(title, 200)}>", html_card(title, self.still_html()))
+        said = (f"<div>{html.escape(text)}</div>" for text, _ in (self._view.caption() if self._view else ()))
+        card = html_card(title, *said, self.still_html())
+        return with_fallback(self, f"<GraphView {clip(title, 200)}>", card)

@@ -9,6 +9,7 @@ from ipywidgets import VBox
 
 from onnxtool.draw.frontend import bundle
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import Panel, with_fallback
 from onnxtool.widgets.table import Table
 from onnxtool.zoo.matrix import MatrixResult
@@ -22,7 +23,7 @@ class _Grid(Panel):
     _data = traitlets.Dict().tag(sync=True)
 
 
-class MatrixView(VBox):
+class MatrixView(Lasting, VBox):
     """Shows a `MatrixResult`. `selected` is the chosen op, and `cases.frame` holds its cases."""
 
     selected = traitlets.Unicode(None, allow_none=True)

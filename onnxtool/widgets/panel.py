@@ -13,6 +13,7 @@ import traitlets
 from ipywidgets import DOMWidget, Dropdown
 
 from onnxtool.core.errors import OnnxToolError
+from onnxtool.widgets.lasting import Lasting
 
 
 def error_text(error: BaseException) -> str:
@@ -44,8 +45,13 @@ def choose_quietly(menu: Dropdown, options: list[Any], value: Any, observer: Cal
     menu.observe(observer, "value")
 
 
-class Panel(anywidget.AnyWidget):
-    """The browser's `model.send({action: "x", ...})` calls the method `_on_x(...)`."""
+class Panel(Lasting, anywidget.AnyWidget):
+    """The browser's `model.send({action: "x", ...})` calls the method `_on_x(...)`.
+
+    An error is shown until the user next does something in the panel.
+    """
+
+    _NOTICES: tuple[str, ...] = ()  # actions that the browser sends along, and that the user did not ask for
 
     _error = traitlets.Unicode().tag(sync=True)
     _comm_id = traitlets.Unicode().tag(sync=True)  # for `keepListening` in dom.js
@@ -66,10 +72,17 @@ class Panel(anywidget.AnyWidget):
 
     def set_state(self, sync_data: dict[str, Any]) -> None:
         # Observers run in here when the browser sets a trait. Jupyter would hide their errors in its log.
+        self._error = ""
         with self._showing_errors():
             super().set_state(sync_data)
 
     def _receive(self, _widget: Panel, content: dict[str, Any], buffers: list[memoryview]) -> None:
         arguments = {key: value for key, value in content.items() if key != "action"}
+        if content["action"] not in self._NOTICES:
+            self._error = ""
         with self._showing_errors():
             getattr(self, f"_on_{content['action']}")(*buffers or (), **arguments)
+
+    def _on_again(self) -> None:
+        """A click on what is selected already: observers hear of it, with `old` equal to `new`."""
+        self._notify_trait("selected", self.selected, self.selected)

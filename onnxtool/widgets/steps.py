@@ -23,6 +23,7 @@ from onnxtool.repair.result import FixResult
 from onnxtool.repair.session import Proposal, Repair
 from onnxtool.repair.step import Step, pictures
 from onnxtool.widgets.jobs import JobBar
+from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import close_all, with_fallback
 from onnxtool.widgets.table import Table
 from onnxtool.widgets.tabs import visible
@@ -66,7 +67,7 @@ class _Walk:
         return "\n".join([*start, *self.lines, "result = repair.result()", *ending])
 
 
-class Steps(w.VBox):
+class Steps(Lasting, w.VBox):
     """`model` is the model as mended so far, `findings` its problems, and `selected` a node's id in it.
 
     The methods do what the buttons do: they return at once, and `job.wait()` waits. `options` are those

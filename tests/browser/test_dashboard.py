@@ -26,7 +26,7 @@ def test_the_dashboard_fills_and_opens_a_model(notebook, tmp_path):
     expect(output.locator(".ot-job").first).to_have_attribute("data-state", "running")
     (tmp_path / "gate").touch()
     expect(output.locator(".ot-cell")).to_have_text(["✔", "✘ Fold", "✔"])
-    assert output.locator("img").count() == 0
+    assert output.locator("img:not([alt])").count() == 0
 
     output.get_by_role("button", name="Implement next").click()
     output.locator(".ot-op", has_text="lab.Fold").click()

@@ -25,6 +25,7 @@ def test_the_table_and_both_pictures_follow_each_other(notebook):
     notebook.until(f"{STATE} == (0, 1, 1)")
     left.locator('.ot-box[data-node="1"]').click()
     notebook.until(f"{STATE} == (1, None, 2)")
+    expect(right.locator(".ot-beside")).to_have_attribute("data-node", "1")
     right.locator('.ot-box[data-node="2"]').click()
     notebook.until(f"{STATE} == (2, 2, None)")
     expect(output.locator(".injected")).to_have_count(0)
@@ -41,4 +42,5 @@ def test_so_do_they_on_the_offline_page(notebook, lab):
         left.locator('.ot-box[data-node="1"]').click()
         expect(page.locator('.ot-row[aria-selected="true"]')).to_contain_text("removed")
         expect(right.locator(".ot-selected.ot-box")).to_have_count(0)
+        expect(right.locator(".ot-beside")).to_have_attribute("data-node", "1")
         expect(page.locator(".injected")).to_have_count(0)

@@ -123,7 +123,7 @@ def test_markup_in_names_stays_text(notebook, lab, tmp_path):
     for title, text in {"Node": "<lambda>/<b> & co", "Log": markup, "Ops": markup}.items():
         tab(output, title)
         expect(output.locator(".widget-tab-contents")).to_contain_text(text)
-        expect(output.locator("img, u, lambda, mjx-container")).to_have_count(0)
+        expect(output.locator("img:not([alt]), u, lambda, mjx-container")).to_have_count(0)
 
     with private_page(lab.browser) as page:
         page.goto(ot.load(file).save_picture(tmp_path / "odd.html").as_uri())

@@ -24,3 +24,21 @@ def test_a_page_finds_what_python_finds(page, tmp_path):
         )
     page.get_by_role("button", name="Nodes").click()
     expect(page.locator(".ot-row:visible")).to_have_text(["0Reluadded", "1Addb", "2Negy"])
+
+
+def test_the_wheel_stops_at_the_end_and_a_second_click_brings_a_node_back(page, tmp_path):
+    steps = " ".join(f"t{n + 1} = Relu(t{n})" for n in range(40))
+    model = ot.load(parse(f"g (float[1] t0) => (float[1] t40) {{ {steps} }}"))
+    page.goto(model.save_picture(tmp_path / "page.html").as_uri())
+    page.get_by_role("button", name="Nodes").click()
+    row, first = page.locator('.ot-row[data-row="0"]:visible'), page.locator('.ot-box[data-node="0"]')
+    row.click()
+    page.locator(".ot-stage").hover()
+    page.mouse.wheel(0, 100_000)
+    expect(first).not_to_be_in_viewport()
+    expect(page.locator(".ot-is-output")).to_be_in_viewport()
+    row.click()
+    expect(first).to_be_in_viewport()
+    page.get_by_label("Search the nodes").fill("relu")
+    page.get_by_label("Search the nodes").press("Enter")
+    expect(page.locator(".ot-tally")).to_have_text("2 of 40")

@@ -11,6 +11,7 @@ from onnxtool.draw import names
 from onnxtool.draw.folding import MAX_BOXES, Folding
 from onnxtool.draw.groups import MAX_CHILDREN
 from onnxtool.draw.scene import LONG_LINK, Scene
+from onnxtool.draw.view import View
 from tests.support import CASES, parse
 
 DENSENET = Path(onnx.__file__).parent / "backend/test/data/light/light_densenet121.onnx"
@@ -61,6 +62,32 @@ def test_densenet_has_no_names_yet_folds_into_its_four_dense_blocks():
     assert len(assert_faithful(folding).boxes) < 20
 
 
+def assert_fits_a_screen(graph):
+    view = View(graph, on_screen=True)
+    assert_faithful(view.folding)
+    first = view.picture().layout
+    assert first.height < 800
+    assert first.width < 800
+    view.folding.unfold(100)
+    assert_faithful(view.folding)
+    view.folding.reset()
+    assert view.picture().layout == first
+    return labels(view.folding)
+
+
+@pytest.mark.parametrize("name", ["vgg19", "resnet50", "inception_v1", "densenet121"])
+def test_the_first_picture_fits_a_screen_and_fold_returns_to_it(name):
+    assert len(assert_fits_a_screen(ot.load(DENSENET.with_name(f"light_{name}.onnx")).graph)) > 5
+
+
+def test_a_wide_model_fits_a_screen_too():
+    assert_fits_a_screen(wired([[] for _ in range(40)] + [list(range(40))]))
+
+
+def test_kokoros_first_picture_reaches_from_its_encoder_to_its_generator(kokoro):
+    assert {"bert", "generator"} <= set(assert_fits_a_screen(ot.load(kokoro).graph))
+
+
 def test_kokoro_can_reveal_any_node_within_the_limit(kokoro):
     folding = Folding(ot.load(kokoro).graph)
     assert {"bert", "predictor", "generator"} <= set(labels(folding))
@@ -103,7 +130,7 @@ def graphs(draw):
 
 @given(graphs(), st.data())
 def test_any_folding_is_faithful_and_has_no_cycle(graph, data):
-    folding = Folding(graph)
+    folding = View(graph, on_screen=data.draw(st.booleans())).folding
     for _ in range(3):
         scene = assert_faithful(folding)
         links = {(link.source, link.target) for link in scene.links}

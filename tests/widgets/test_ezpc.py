@@ -57,3 +57,11 @@ def test_the_first_line_of_a_node_is_where_it_computes(view, stage):
     lines = view.result.compilation.lines(stage)
     start = next(number for number, line in enumerate(lines) if "StartComputation" in line.text)
     assert {line.node for line in lines[:start]} == {None}
+
+
+def test_each_tab_has_its_text_before_python_hears_of_a_click():
+    view = ot.convert(ot.samples.load("classifier"), to="ezpc", shapes={"batch": 1}).explore()
+    assert all(page._page["lines"] for page in view._tabs.children)
+    view._tabs.set_state({"selected_index": None})
+    assert view.stage == "ezpc"
+    view.close()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.draw import palette
 from onnxtool.draw.overlay import Overlay
 from onnxtool.draw.view import View
+from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 
 if TYPE_CHECKING:
@@ -37,6 +38,20 @@ def paint(view: View, changes: pd.DataFrame, side: str) -> None:
     view.overlay.numeric = False
     view.overlay.tones = {kind: tone for kind, tone in TONES.items() if kind in ("same", *kinds.values())}
     view.folding.reveal_some(kinds, BOXES)
+
+
+def counterparts(graph: Graph, twins: Mapping[int, int]) -> dict[int, int]:
+    """For each node that the other model lacks, its place there: the twin of its nearest neighbour."""
+    found = dict(twins)
+    queue = [node for node in graph.nodes if node.id in twins and not node.is_constant]
+    for node in queue:  # grows
+        readers = [reader for value in node.writes for reader in value.consumers]
+        makers = [value.producer for value in node.reads if value.producer]
+        for other in (*readers, *makers, *node.inner()):
+            if other.id not in found:
+                found[other.id] = found[node.id]
+                queue.append(other)
+    return {node: twin for node, twin in found.items() if node not in twins}
 
 
 def listing(changes: pd.DataFrame) -> tuple[pd.DataFrame, list[tuple[int | None, int | None]]]:

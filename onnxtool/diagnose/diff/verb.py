@@ -16,7 +16,7 @@ from onnxtool.core.result import Result
 from onnxtool.diagnose.diff.changes import Change, changes
 from onnxtool.diagnose.diff.content import Content
 from onnxtool.diagnose.diff.match import Pairs, pair
-from onnxtool.diagnose.diff.picture import listing, paint
+from onnxtool.diagnose.diff.picture import counterparts, listing, paint
 from onnxtool.draw.page import document, graph_data
 from onnxtool.draw.rows import table_data
 from onnxtool.draw.view import View
@@ -72,6 +72,12 @@ class Diff(Result):
         rows = [(*key, number) for key, number in counts.most_common()]
         return pd.DataFrame(rows, columns=["change", "op", "aspect", "count"])
 
+    @cached_property
+    def _beside(self) -> tuple[dict[int, int], dict[int, int]]:
+        """Where to look in `before` for an added node, and in `after` for a removed one."""
+        back = {second: first for first, second in self.pairs.items()}
+        return counterparts(self.after.graph, back), counterparts(self.before.graph, self.pairs)
+
     def explore(self) -> Any:
         """The table of changes, under the two models' pictures."""
         return wiring.view_of(self)
@@ -120,7 +126,7 @@ def _page(diff: Diff) -> str:
     """One HTML file with both pictures and the table, linked. It needs no network."""
     sides = []
     for side, model in (("before", diff.before), ("after", diff.after)):
-        view = View(model.graph)
+        view = View(model.graph, on_screen=True)
         paint(view, diff.changes, side)
         sides.append(graph_data(view) | {"title": model.title})
     table, rows = listing(diff.changes)
@@ -131,5 +137,6 @@ def _page(diff: Diff) -> str:
         "table": table_data(table, kinds=("change", "op")),
         "rows": rows,
         "pairs": list(diff.pairs.items()),
+        "beside": diff._beside,
     }
     return document("diff_page.js", data, diff._repr_html_())
