@@ -56,6 +56,8 @@ class Backend:
     family: ClassVar[str] = ""
     # It takes a tensor whose rank the model does not state for a scalar, so that healthy nodes fail on it.
     needs_ranks: ClassVar[bool] = False
+    # It aborts on many nodes that it does not support, so a crash has a cause as any refusal does.
+    refuses_by_crashing: ClassVar[bool] = False
     # False if it can change without its `identity` showing that, as a script that calls a compiler can.
     is_stable: ClassVar[bool] = True
 

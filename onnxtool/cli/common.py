@@ -94,4 +94,6 @@ def _shape(text: str) -> tuple[str, Any]:
 def finish(result: Result, args: argparse.Namespace) -> int:
     """Print a result and return its exit status."""
     print(json.dumps(result.to_dict(), indent=2, default=str) if args.json else result)
+    if result.incomplete:
+        return 2
     return 0 if result.ok else 1

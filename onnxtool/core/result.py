@@ -23,7 +23,7 @@ class Result:
 
     _is_verdict = True  # False where `ok` is neither good nor bad news, so that no sign is shown
 
-    incomplete = False  # the search was stopped, so there may be more problems
+    incomplete = False  # the search was stopped or ran out of time, so it is no verdict
 
     def __init__(
         self, ok: bool, headline: str, findings: Iterable[Problem] = (), notes: Iterable[str] = ()

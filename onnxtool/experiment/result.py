@@ -32,6 +32,12 @@ class FaultsResult(Result):
             guilty = {node for fault in self.faults for node in fault.nodes}
             rest = f": {count(len(guilty), 'node')} at fault" if guilty else ""
         headline = f"{setup.model.name} {claim} {setup.backend.title()}{rest}"
+        if self.faults and all(fault.cause == "timeout" and not fault.nodes for fault in self.faults):
+            self.incomplete, self._is_verdict = True, False
+            headline = (
+                f"{setup.model.name} on {setup.backend.title()}: could not tell. The time ran out, and no "
+                "node explains that; try a longer `timeout`"
+            )
         super().__init__(not self.faults, headline, rows_of(self.faults), dict.fromkeys(notes))
 
     @classmethod

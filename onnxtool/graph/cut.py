@@ -19,7 +19,7 @@ from onnx import (
 from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value
-from onnxtool.graph.types import is_tensor, type_of
+from onnxtool.graph.types import is_tensor, type_of, with_plain_sizes
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,18 @@ def cut(
     types: Mapping[Value, TypeProto] | None = None,
     constants: Mapping[Value, TensorProto] | None = None,
     unsure: Container[Value] = (),
+    rename: bool = True,
 ) -> Piece:
     """Keep `nodes`, and make an input of whatever else they read, unless it is stored or in `constants`.
 
     A node in a body stays there if the body's owner is kept, and moves to the main graph if not; so to
     keep an If or a Loop whole, pass its `inner()` nodes too. Unless `outputs` are given, they are the
     values that the rest of the model needs, so that a dead node stays dead. The type of an `unsure` value
-    is stated for an input, and left to the backend for an output.
+    is stated for an input, and left to the backend for an output. Without `rename`, the values of
+    bodies keep their names even where those clash.
     """
     types = graph.types if types is None else types
-    return _Cutter(graph, set(nodes), types, constants or {}, unsure).run(outputs)
+    return _Cutter(graph, set(nodes), types, constants or {}, unsure, rename).run(outputs)
 
 
 def ancestors(values: Iterable[Value], stop: Iterable[Value] = ()) -> set[Node]:
@@ -73,8 +75,9 @@ class _Cutter:
         types: Mapping[Value, TypeProto],
         constants: Mapping[Value, TensorProto],
         unsure: Container[Value],
+        rename: bool,
     ) -> None:
-        self.unsure = unsure
+        self.unsure, self.rename = unsure, rename
         self.graph, self.kept, self.types, self.constants = graph, kept, types, constants
         self.model = ModelProto(ir_version=graph.proto.ir_version, opset_import=graph.proto.opset_import)
         self.model.producer_name = "onnxtool"
@@ -128,7 +131,8 @@ class _Cutter:
         if value not in self.names:
             name = value.name
             # Bodies may reuse a name, and their values can meet in one graph here.
-            if value.scope is not self.graph.main and (name in self.taken or name in self.graph.main.values):
+            clashes = name in self.taken or name in self.graph.main.values
+            if self.rename and clashes and value.scope is not self.graph.main:
                 name = f"{name}__{value.id}"
             self.names[value] = name
             self.taken.add(name)
@@ -140,6 +144,8 @@ class _Cutter:
             type_: TypeProto | None = value.declared
         else:
             type_ = None if value.producer in self.kept and value in self.unsure else self.types.get(value)
+            if type_ is not None and type_ != value.declared:
+                type_ = with_plain_sizes(type_)
         return ValueInfoProto(name=self._name(value), type=type_)
 
     def _use(self, value: Value) -> str:

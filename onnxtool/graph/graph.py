@@ -125,7 +125,7 @@ class Graph(abc.ABC):
         """Equal for graphs that a backend cannot tell apart, however often they were opened."""
         digest = hashlib.sha256(self.proto.SerializeToString())
         whole_file = self.verbatim or self.format != "onnx"
-        digest.update(repr((self.verbatim, self.weights.stamps(self.proto, whole_file))).encode())
+        digest.update(repr((type(self), self.verbatim, self.weights.stamps(self.proto, whole_file))).encode())
         return digest.digest()
 
     @cached_property

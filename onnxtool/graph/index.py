@@ -273,6 +273,16 @@ def _names(items: Any) -> list[str]:
     return [item if isinstance(item, str) else item.name for item in items]
 
 
+def shadowing(index: Index) -> Iterator[tuple[Value, Value]]:
+    """Each value that a node in a body writes under the name of one around that body, with that one."""
+    for scope in index.scopes:
+        around = list(scope.chain())[1:]
+        for value in scope.values.values() if around else ():
+            outer = next((s.values[value.name] for s in around if value.name in s.values), None)
+            if value.producer and outer and not outer.is_missing:
+                yield value, outer
+
+
 def in_order(scope: Scope) -> list[Node]:
     """A scope's nodes with each after those it reads, otherwise as stored. Cycles are cut where entered."""
     needs = {

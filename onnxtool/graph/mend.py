@@ -10,8 +10,9 @@ from onnxtool.core import worker
 from onnxtool.core.errors import ModelError
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Index, in_order, standard
-from onnxtool.graph.io.weights import ZEROS, location, zeros
+from onnxtool.graph.index import Index, in_order, shadowing, standard
+from onnxtool.graph.io.weights import ZEROS, is_small_and_external, location, zeros
+from onnxtool.graph.types import with_plain_sizes
 
 
 def _edited(graph: Graph, edit: Callable[[ModelProto], None]) -> Graph:
@@ -35,9 +36,14 @@ def sorted_nodes(graph: Graph) -> Graph:
 
 
 def unique_names(graph: Graph) -> Graph:
-    """Repeated node names get a number. Of repeated inputs and initializers, the last one stays."""
+    """Repeated node names get a number, as do a body's tensors that are named like one around it.
+
+    Of repeated inputs and initializers, the last one stays.
+    """
 
     def edit(model: ModelProto) -> None:
+        if graph.index.scopes[1:]:
+            _rename_shadowing(Index(model))
         for body in walk.graphs(model):
             taken = {node.name for node in body.node}
             seen: dict[str, int] = {}
@@ -55,6 +61,43 @@ def unique_names(graph: Graph) -> Graph:
                 for index in reversed(range(len(items))):
                     if last[items[index].name] != index:
                         del items[index]
+
+    return _edited(graph, edit)
+
+
+def _rename_shadowing(index: Index) -> None:
+    for value, _ in list(shadowing(index)):
+        assert value.producer and isinstance(value.scope.proto, GraphProto)
+        old, new = value.name, f"{value.name}__{value.id}"
+        value.producer.proto.output[value.producer.outputs.index(value)] = new
+        # Up to the node that writes it, the name still means the outer tensor.
+        later = value.scope.nodes[value.scope.nodes.index(value.producer) + 1 :]
+        for node in {inner for top in later for inner in (top, *top.inner())}.intersection(value.consumers):
+            node.proto.input[:] = [new if name == old else name for name in node.proto.input]
+        for info in (*value.scope.proto.output, *value.scope.proto.value_info):
+            if info.name == old:
+                info.name = new
+
+
+def plain_size_names(graph: Graph) -> Graph:
+    """The names of sizes without the signs that a compiler may split them at."""
+
+    def edit(model: ModelProto) -> None:
+        for body in walk.graphs(model):
+            ends = [*body.input, *body.output] if isinstance(body, GraphProto) else []
+            for info in (*ends, *body.value_info):
+                if (plain := with_plain_sizes(info.type)) != info.type:
+                    info.type.CopyFrom(plain)
+
+    return _edited(graph, edit)
+
+
+def embedded(graph: Graph) -> Graph:
+    """Small tensors moved from external data into the model."""
+
+    def edit(model: ModelProto) -> None:
+        for tensor in filter(is_small_and_external, walk.tensors(model)):
+            tensor.CopyFrom(graph.weights.tensor(tensor))
 
     return _edited(graph, edit)
 
@@ -119,4 +162,17 @@ def _inline(model: ModelProto) -> ModelProto:
         for entry in function.proto.opset_import:  # type: ignore[union-attr]
             if (function, domain := standard(entry.domain)) not in differing:
                 entry.version = opsets.get(domain, entry.version)
-    return onnx.inliner.inline_local_functions(model)
+    # It also forgets the defaults of attributes. Callers go first, since only then is it known which
+    # attributes the calls inside them pass on.
+    while True:
+        calls = [node for node in Index(model).nodes if node.function]
+        for call in calls:
+            given = {attribute.name for attribute in call.proto.attribute}
+            defaults = call.function.proto.attribute_proto  # type: ignore[union-attr]
+            call.proto.attribute.extend(default for default in defaults if default.name not in given)
+        nested = {(call.proto.domain, call.op) for call in calls if call.scope.in_function}
+        outer = [(f.domain, f.name) for f in model.functions if (f.domain, f.name) not in nested]
+        fewer = onnx.inliner.inline_selected_functions(model, outer) if nested and outer else model
+        if len(fewer.functions) == len(model.functions):
+            return onnx.inliner.inline_local_functions(model)
+        model = fewer

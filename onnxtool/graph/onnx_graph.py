@@ -16,7 +16,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.io import wire
 from onnxtool.graph.io.source import BytesSource, FileSource
-from onnxtool.graph.io.weights import Weights, location
+from onnxtool.graph.io.weights import Weights, is_small_and_external, location
 from onnxtool.graph.io.write import write
 
 
@@ -59,6 +59,26 @@ class OnnxGraph(Graph):
             with files.temporary_room():
                 self.write(folder / "model.onnx")
             yield folder / "model.onnx"
+
+
+class AsStored(OnnxGraph):
+    """Its copies and pieces leave small tensors in external data, as the file does. That can be the fault."""
+
+    def write(self, path: Path, *, external_data: bool | None = None) -> None:
+        if any(map(is_small_and_external, walk.tensors(self.proto))):
+            external_data = True
+        write(self, path, external_data=external_data, embed=False)
+
+
+def as_stored(graph: Graph) -> Graph:
+    """`graph`, such that a backend gets its pieces stored in the way that it gets the whole."""
+    if (
+        graph.verbatim
+        and any(map(is_small_and_external, walk.tensors(graph.proto)))
+        and _opens_in_place(graph)
+    ):
+        return AsStored(graph.proto, graph.weights, graph.name, verbatim=True)
+    return graph
 
 
 def _opens_in_place(graph: Graph) -> bool:

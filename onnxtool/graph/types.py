@@ -103,3 +103,12 @@ def type_text(type_: TypeProto | None, *, shape: bool = True) -> str:
 def is_plain(type_: TypeProto | None) -> bool:
     """Whether numpy itself can hold a value of this type, with no help from `ml_dtypes`."""
     return dtype_of(type_) <= TensorProto.COMPLEX128
+
+
+def with_plain_sizes(type_: TypeProto) -> TypeProto:
+    """A copy with no comma or colon in the name of a size, as in `Min(512, n)`: compilers split at those."""
+    plain = TypeProto.FromString(type_.SerializeToString())
+    for dim in plain.tensor_type.shape.dim:
+        if isinstance(dim.dim_param, str) and dim.dim_param:
+            dim.dim_param = dim.dim_param.replace(",", ";").replace(":", ".")
+    return plain

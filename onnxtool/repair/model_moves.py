@@ -13,7 +13,7 @@ from onnxtool.graph import mend, walk
 from onnxtool.graph.analysis.validation import onnx_objection
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import standard
-from onnxtool.graph.types import is_tensor, shape_of
+from onnxtool.graph.types import is_tensor, shape_of, with_plain_sizes
 from onnxtool.repair.judge import Judge
 from onnxtool.rewrite.moves import USUAL_OPSET, Move, to_opset
 from onnxtool.rewrite.tensor import Declined
@@ -57,7 +57,7 @@ def _declared(graph: Graph) -> Graph:
     for info, value in zip(edited.proto.graph.output, graph.outputs, strict=True):
         vague = value.declared is None or (is_tensor(value.declared) and shape_of(value.declared) is None)
         if vague and value in graph.types:
-            info.type.CopyFrom(graph.types[value])
+            info.type.CopyFrom(with_plain_sizes(graph.types[value]))
     return edited
 
 
@@ -71,6 +71,8 @@ def _without_dead_nodes(graph: Graph) -> Graph:
     return graph.derive(twin.proto)
 
 
+RENAME = Move("rename", "Give each node and tensor a name of its own.", whole=mend.unique_names)
+UNDECLARE = Move("undeclare", "Remove the declared types of inner tensors.", whole=_undeclared)
 PRUNE = Move("prune", "Remove the nodes that no output depends on.", whole=_without_dead_nodes)
 
 
@@ -81,7 +83,8 @@ def moves(judge: Judge, graph: Graph, fault: Fault) -> Iterator[Move]:
     elif fault.cause == "order":
         yield SORT
     elif fault.cause == "name":
-        yield Move("rename", "Give each node a name of its own.", whole=mend.unique_names)
+        yield RENAME
+        yield Move("rename sizes", "Take commas and colons out of sizes' names.", whole=mend.plain_size_names)
     elif fault.cause in ("ir-version", "opset"):
         accepted = graph if judge.backend.predicts else mend_versions(judge.trials, graph)[0]
         if fault.cause == "ir-version":
@@ -96,7 +99,7 @@ def moves(judge: Judge, graph: Graph, fault: Fault) -> Iterator[Move]:
             yield to_opset(now, USUAL_OPSET)
     elif fault.stage != "numbers" and fault.cause not in ("cycle", "weights"):
         yield Move("declare", "Fill in the graph's name and the types of its outputs.", whole=_declared)
-        yield Move("undeclare", "Remove the declared types of inner tensors.", whole=_undeclared)
+        yield UNDECLARE
         yield to_opset(now, max(now, USUAL_OPSET))  # which also writes out local functions
 
 

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from onnx import TensorProto, TypeProto
 
 from onnxtool.core.registry import Registry
+from onnxtool.graph import schemas
+from onnxtool.graph.analysis.validation import node_fault
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import dtype_of
 
@@ -19,6 +21,9 @@ _LABELS = (
     "its labels are text, which no op on numbers can give. "
     "Train with whole numbers as labels, and look their names up outside the model"
 )
+_INVALID = (
+    "it breaks the standard, and the file does not say what was meant. Correct it where it was exported"
+)
 _TEXT = "it works on text, which no op on numbers can. Do this step outside the model, and export the rest"
 
 
@@ -29,6 +34,8 @@ def why_not(
     said = "; ".join(f"`{name}` was tried, but {reason.rstrip('.')}" for name, reason in tried.items())
     if node is None:
         return said or "none of the general means applies"
+    if node_fault(node) and (node.function or schemas.schema_of(node)):
+        return _INVALID
     entries = rules.candidates(node.op, node.domain, node.opset)
     if not (obstacle := _obstacle(node, types)) and entries:
         return said or "none of its rules applies"

@@ -17,15 +17,15 @@ from onnx import defs
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError
 from onnxtool.core.registry import Registry
-from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.fault import Fault, rows_of
 from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.experiment.trials import SMALL_TIMEOUT
 from onnxtool.graph.analysis.evaluate import RANDOM_OPS
-from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.types import dtype_of
 from onnxtool.repair import model_moves
+from onnxtool.repair.corrections import FOLD_SIZES, corrections, shape_feeders
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Assessment, Judge
 from onnxtool.repair.reasons import why_not
@@ -81,6 +81,10 @@ class Search:
         """Apply a recipe for `task` that passes no opset in `avoid`. Declines with what was tried."""
         self._trials = self._trials if path else 0
         reasons: dict[str, str] = {}
+        guilty = members(state, task, 0) if len(task.kinds) == 1 else []
+        to_correct = guilty and not path and task.fault.stage in ("read", "compile")
+        if to_correct and (step := self._corrected(state, task, guilty, avoid, stale, reasons)):
+            return state.after(step), [step]
         if not task.groups:
             recipes = self._for_whole(state, task, reasons)
         else:
@@ -89,13 +93,62 @@ class Search:
             try:
                 if any(move.opset in avoid for move, _ in recipe):
                     raise Declined("the model had that opset before, and other nodes failed there")
-                return self._replay(state, task, position, recipe)
+                after, steps = self._replay(state, task, position, recipe)
+                if not path and task.kinds[1:] and task.fault.stage == "compile":
+                    self._demand_gone(after.graph, task)  # a cut can break up a combination by itself
+                return after, steps
             except Declined as reason:
                 reasons[recipe[0][0].name] = str(reason)
         if task.fault.cause == "ill-conditioned":
             raise Declined("the node is right, and only magnifies the rounding of those before it")
-        guilty = members(state, task, 0, task.groups[:1]) if len(task.kinds) == 1 else []
         raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
+
+    def _corrected(
+        self,
+        state: State,
+        task: Task,
+        guilty: list[Node],
+        avoid: set[int],
+        stale: bool,
+        reasons: dict[str, str],
+    ) -> Step | None:
+        """The first move that rids the whole model of the fault, and leaves the nodes' ops as they are."""
+        options = [
+            (move, guilty) for move in corrections(state, task.fault, guilty) if move.opset not in avoid
+        ]
+        if task.fault.cause == "shape" and (feeders := shape_feeders(state, guilty)):
+            # Folding helps only where we know sizes that the backend does not.
+            with progress.unlogged():
+                alone = self._for_pieces.trials.compile(state.cut(guilty[:1]).graph)
+            options += [(FOLD_SIZES, feeders)] if alone.ok else []
+        if options and stale:
+            raise Stale
+        for move, nodes in options:
+            try:
+                step = self.apply(state, move, nodes, task.fault.message)
+                self._demand_gone(step.after.graph, task)
+                if (
+                    self._guilty(step.after.graph) - self._guilty(state.graph)
+                    and move is model_moves.UNDECLARE
+                ):
+                    raise Declined("the nodes after it rely on what is declared")
+            except Declined as reason:
+                reasons[move.name] = str(reason)
+            else:
+                return step
+        return None
+
+    def _guilty(self, graph: Graph) -> set[str | None]:
+        with progress.unlogged():
+            return {row.output for row in rows_of(self.judge.refusals(graph))}
+
+    def _demand_gone(self, graph: Graph, task: Task) -> None:
+        names = {name for group in task.groups for name in group}
+        with progress.unlogged():
+            left = self.judge.refusals(graph)
+        for fault in left:
+            if fault.fingerprint == task.fault.fingerprint and any(n.output in names for n in fault.nodes):
+                raise Declined("the model fails all the same")
 
     def _for_whole(self, state: State, task: Task, reasons: dict[str, str]) -> Iterator[tuple[int, Recipe]]:
         for move in model_moves.moves(self.judge, state.graph, task.fault):
@@ -131,6 +184,8 @@ class Search:
             step = None
             try:
                 step = self.apply(piece, move, [node], fault.message)
+                if group[1:] and fault.stage == "compile":
+                    self._demand_other_failure(piece, step)
                 family = {member.output or "" for member in group} | step.added
                 further = (*path, (node.op, "combination" if group[1:] else fault.cause, move.name))
                 if piece is not state and move.rule and _only_passes_on(step.after.graph):
@@ -143,6 +198,17 @@ class Search:
                     reasons.setdefault(move.name, str(reason))
             else:
                 yield position, [(move, task.kinds[position]), *rest]
+
+    def _demand_other_failure(self, piece: State, step: Step) -> None:
+        """Most nodes of a combination only carry a value, and no rewrite of their rewrites will help."""
+        trials = self._judge_of(piece).trials
+        with progress.unlogged():
+            failure = trials.fingerprint(trials.compile(piece.graph), piece.graph)
+            if trials.fails_like(trials.compile(step.after.graph), step.after.graph, failure):
+                raise Declined("the nodes fail all the same")
+
+    def _judge_of(self, state: State) -> Judge:
+        return self._for_pieces if len(state.graph.nodes) <= _SMALL else self.judge
 
     def _moves(self, piece: State, node: Node, fault: Fault, path: Path) -> list[Move]:
         if fault.cause == "ill-conditioned" or len(path) >= MAX_DEPTH:
@@ -174,7 +240,7 @@ class Search:
         kept = {inner for node in group for inner in (node, *node.inner())}
         if all(node in kept or node.is_constant or node.scope.in_function for node in graph.nodes):
             return state, group
-        piece = cut(graph, kept, types=state.types, constants=state.constants)
+        piece = state.cut(kept)
         given = {
             name: item for name, value in piece.inputs.items() if (item := state.value(value)) is not None
         }
@@ -199,8 +265,7 @@ class Search:
         # Tracing wrong numbers takes many runs, and seldom pays far down or where a fusion has the fault.
         blame = len(path) <= _TRACED_DEPTH and all(cause != "combination" for _, cause, _ in path)
         for _ in range(_ROUNDS):
-            judge = self._for_pieces if len(state.graph.nodes) <= _SMALL else self.judge
-            seen = judge.assess(state.graph, state.expected, state.floor, blame=blame)
+            seen = self._judge_of(state).assess(state.graph, state.expected, state.floor, blame=blame)
             if not blame and (seen.ran is False or seen.matched is False):
                 raise Declined("the result does not give the right numbers")
             own = [

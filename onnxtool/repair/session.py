@@ -307,6 +307,9 @@ class Repair:
         stage = self._stages[-1]
         state, opset = stage.state, stage.state.graph.opsets.get("", USUAL_OPSET)
         left = {step.before.graph.opsets.get("", 0) for step in stage.history if step.move.opset}
+        if _came_back(task, stage.history):
+            self._declined[task.key] = "its rewrites lead back to it"
+            return Proposal([], self._declined[task.key])
         mend = partial(self._search.mend, avoid=left, stale=stale)
         try:
             return Proposal(mend(state, task)[1])
@@ -365,6 +368,13 @@ class Repair:
 
 def _has_open_sizes(graph: Graph) -> bool:
     return any(is_tensor(value.declared) and static_shape(value.declared) is None for value in graph.inputs)
+
+
+def _came_back(task: Task, history: list[Step]) -> bool:
+    """Whether these very nodes were rewritten for this very fault before."""
+    alike = (step for step in history if step.why == task.fault.message and (step.kind,) == task.kinds)
+    rewritten = {step.before.graph.nodes[id_].output for step in alike for id_ in step.nodes}
+    return bool(task.groups) and rewritten.issuperset(group[0] for group in task.groups)
 
 
 def _survives(node: Any, model: Model) -> bool:

@@ -14,6 +14,7 @@ from onnxtool.experiment.fault import Fault
 from onnxtool.graph.analysis.constants import computed_constants
 from onnxtool.graph.analysis.declared import believable
 from onnxtool.graph.analysis.guess import guess_types
+from onnxtool.graph.cut import Piece, cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES, dtype_of, is_float, shape_of
@@ -62,6 +63,9 @@ class State:
     @property
     def facts(self) -> edit.Facts:
         return edit.Facts.of(self.types, self.constants)
+
+    def cut(self, nodes: Iterable[Node]) -> Piece:
+        return cut(self.graph, nodes, types=self.types, constants=self.constants)
 
     def value(self, value: Value) -> object:
         return self.expected.value(value.name) if self.expected and value.scope is self.graph.main else None

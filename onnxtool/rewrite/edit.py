@@ -15,6 +15,7 @@ from onnxtool.core.errors import InputError, OnnxToolError
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value, standard
+from onnxtool.graph.types import dtype_of, is_float
 from onnxtool.rewrite import evaluate, opsets
 from onnxtool.rewrite.builder import Builder, Frame, Rule
 from onnxtool.rewrite.tensor import Call, Declined, Tensor
@@ -101,6 +102,7 @@ class _Editor:
         self.graph, self.facts, self.builder = graph, facts, builder
         self.replaced: list[int] = []
         self.declined: dict[int, str] = {}
+        self._built_in: list[Value] = []  # the constants whose values the new nodes may rest on
         self._tensors: dict[Value, Tensor] = {}
         self._ends = {
             value for scope in graph.index.scopes for value in scope.outputs
@@ -116,8 +118,24 @@ class _Editor:
         for scope in reversed(graph.index.scopes):
             if not scope.in_function and (nodes := set(filter(chosen, scope.nodes))):
                 self._rebuild(scope, nodes, rule)
+        self._drop_folded_inputs()
         _prune(graph.proto.graph, idle)
         _update_header(graph.proto, self.builder.opsets, domains, had_calls)
+
+    def _drop_folded_inputs(self) -> None:
+        """Feeding an input would have no effect once its stored default has gone into a constant."""
+        stack, seen, model = self._built_in, set(), self.graph.proto
+        while stack:
+            if (value := stack.pop()) not in seen:
+                seen.add(value)
+                stack += value.producer.reads if value.producer and value.id in self.facts.constants else []
+        names = [v.name for v in self.graph.main.inputs if v in seen and v.initializer is not None]
+        if names:
+            _keep(model.graph.input, lambda info: info.name not in names)
+            model.ir_version = max(model.ir_version, 4)  # before that, each initializer is an input too
+            listed = ", ".join(names[:3]) + (", …" if names[3:] else "")
+            caveat = f"The stored value of {listed} is now built in, and can no longer be fed as an input."
+            self.builder.caveats.append((caveat, None))
 
     def needs_restating(self, node: Node) -> bool:
         if node.function:
@@ -189,6 +207,15 @@ class _Editor:
                 if value and result:
                     self._bind(value, result, start, renames)
             self._label(node, builder.frame.nodes[start:])
+            read = {
+                name for new in walk.nodes(GraphProto(node=builder.frame.nodes[start:])) for name in new.input
+            }
+            # Sizes and axes steer a rule even where it passes them on.
+            self._built_in += (
+                v
+                for v in node.reads
+                if v.name not in read or not is_float(dtype_of(self.facts.types.get(v.id)))
+            )
             self.replaced.append(node.id)
         rebuilt = GraphProto(node=builder.frame.nodes)
         del proto.node[:]

@@ -87,7 +87,7 @@ def test_a_rule_agrees_with_the_node_that_it_replaces(row):
 
 
 # One has no reference, so `test_fix` only sees it compile. The other serves a change of opset, below.
-ELSEWHERE = {"torch_grid_sample", "scatter_elements"}
+ELSEWHERE = {"torch_grid_sample", "scatter_elements", "start_with_a_row", "portable_locale"}
 # These families have test files of their own.
 ELSEWHERE |= {
     name

@@ -20,9 +20,10 @@ from onnxtool.experiment.failing_piece import smallest_refused
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.trials import Trials, predicted_fingerprint
 from onnxtool.graph import mend, schemas
-from onnxtool.graph.analysis.validation import calls_itself, unreadable_weights
+from onnxtool.graph.analysis.validation import calls_itself, node_fault, unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, Node
+from onnxtool.graph.onnx_graph import as_stored
 from onnxtool.graph.openvino.graph import OpenVinoGraph
 from onnxtool.graph.types import dtype_of, shape_of
 
@@ -65,7 +66,7 @@ class Diagnosis:
                 if isinstance(graph, OpenVinoGraph):
                     ir_search.search(trials, graph, self.outcome, self._settled)
                 else:
-                    self._search(graph)
+                    self._search(as_stored(graph))
                 if len(self.faults) == known:
                     self._settled.append(model_faults.unexplained(trials, graph))
 
@@ -96,7 +97,11 @@ class Diagnosis:
             return
         mended, faults = model_faults.mend_structure(trials, _tagged(graph), graph)
         self._settled += faults
-        for mend_next in (model_faults.mend_versions, model_faults.mend_tensors):
+        for mend_next in (
+            model_faults.mend_versions,
+            model_faults.mend_tensors,
+            model_faults.mend_size_names,
+        ):
             mended, faults = mend_next(trials, mended)
             self._settled += faults
         self._settled += model_faults.refused_ends(trials, mended)
@@ -164,7 +169,10 @@ def _forms(trials: Trials, graph: Graph) -> list[Graph]:
     functions = [scope for scope in graph.index.scopes if scope.owner is None][1:]
     if any(map(calls_itself, functions)):
         return []
-    if functions and expands_functions(trials):
+    wrong_call = any(
+        node.function and not node.scope.in_function and node_fault(node) for node in graph.nodes
+    )
+    if functions and not wrong_call and expands_functions(trials):
         try:
             return [mend.unique_names(mend.inlined(graph)), graph]
         except ModelError:

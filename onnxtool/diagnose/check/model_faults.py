@@ -1,6 +1,6 @@
 """Faults of a model as a whole, each set aside so that the nodes behind it can be judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,17 +10,18 @@ from onnx import TensorProto, ValueInfoProto, helper
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.check.toys import plain_op, toy_model, try_toy
-from onnxtool.experiment.failing_piece import smallest_refused
+from onnxtool.experiment.failing_piece import refused, smallest_refused
 from onnxtool.experiment.failure import abnormal, own_words, short_reason
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.trials import SMALL_TIMEOUT, Trials
 from onnxtool.graph import mend
 from onnxtool.graph.analysis import validation
+from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Index, standard
+from onnxtool.graph.index import Index, shadowing, standard
 from onnxtool.graph.io.weights import zeros
 from onnxtool.graph.onnx_graph import OnnxGraph
-from onnxtool.graph.types import bits, dtype_of, tensor_bytes, type_of, type_text
+from onnxtool.graph.types import bits, dtype_of, shape_of, tensor_bytes, type_of, type_text, with_plain_sizes
 
 _OLDEST_TRIED = {"": 7}
 _MAX_ZEROS = 1 << 28  # bytes; a damaged shape can ask for any number
@@ -59,12 +60,49 @@ def refuses_everything(trials: Trials, graph: Graph, outcome: Outcome) -> Fault 
 
 def mend_structure(trials: Trials, graph: Graph, original: Graph) -> tuple[Graph, list[Fault]]:
     """`graph` made well-formed, and those of the `original`'s faults that the backend minds."""
-    found, minded = list(validation.structure_faults(original)), []
+    found, minded = list(validation.structure_faults(original)), list(_reused_names(trials, original))
     for row in found:
+        if isinstance(row, validation.RepeatedName) and row.among == "tensors":
+            continue
         toy = _toy_with(trials, row)
         if toy is None or not trials.compile(toy, small=True).ok:
             minded.append(_with_evidence(Fault.of_row(row, original), trials, toy or original))
-    return (mend.untangled(mend.unique_names(graph)) if found else graph), minded
+    return (mend.untangled(mend.unique_names(graph)) if found or minded else graph), minded
+
+
+def _reused_names(trials: Trials, graph: Graph) -> Iterator[Fault]:
+    """The nodes in bodies that write the name of an outer tensor, if the backend minds that."""
+    for value, outer in shadowing(graph.index):
+        assert value.producer
+        if (top := value.producer.outermost).scope is not graph.main:
+            continue
+        kept = [top, *top.inner(), *filter(None, [outer.producer])]
+        outputs = [*top.writes, outer] if outer.scope is graph.main else top.writes
+        piece = cut(graph, kept, outputs=outputs, rename=False).graph
+        if (outcome := trials.compile(piece)).ok:
+            continue
+        failure, renamed = trials.fingerprint(outcome, piece), mend.unique_names(piece)
+        if not trials.fails_like(trials.compile(renamed), renamed, failure):
+            fault = _with_evidence(Fault.of_row(validation.reused_name(value), graph), trials, piece)
+            yield replace(fault, find_piece=partial(refused, trials, failure, piece))
+
+
+def mend_size_names(trials: Trials, graph: Graph) -> tuple[Graph, list[Fault]]:
+    """`graph` with plain names for its sizes, if the backend trips over one of an input or output."""
+    ends = (value.declared for value in (*graph.inputs, *graph.outputs) if value.declared)
+    pairs = (
+        pair
+        for t in ends
+        for pair in zip(shape_of(t) or (), shape_of(with_plain_sizes(t)) or (), strict=True)
+    )
+    names = next((pair for pair in pairs if pair[0] != pair[1]), None)
+    if names is None or (op := plain_op(trials)) is None:
+        return graph, []
+    odd, plain = (toy_model(op, type_=helper.make_tensor_type_proto(TensorProto.FLOAT, [n])) for n in names)
+    if try_toy(trials, odd).ok or not try_toy(trials, plain).ok:
+        return graph, []
+    message = f"The backend fails on the name of the size {names[0]!r}; {names[1]!r} compiles."
+    return mend.plain_size_names(graph), [model_fault(trials, "name", message, OnnxGraph.of(odd))]
 
 
 def _toy_with(trials: Trials, row: Problem) -> Graph | None:
@@ -143,15 +181,15 @@ def mend_versions(trials: Trials, graph: Graph) -> tuple[Graph, list[Fault]]:
     if op is None or try_toy(trials, toy_model(op, ir_version=version, opsets=graph.opsets)).ok:
         return graph, []
 
-    def refused(ir_version: int, opsets: dict[str, int]) -> Graph | None:
+    def refuses(ir_version: int, opsets: dict[str, int]) -> Graph | None:
         # One op may lack a kernel at an opset; only the refusal of several speaks of the opset itself.
         other = "Identity" if op != "Identity" else "Neg"
         toys = [toy_model(each, ir_version=ir_version, opsets=opsets) for each in (op, other)]
         return None if any(try_toy(trials, toy).ok for toy in toys) else OnnxGraph.of(toys[0])
 
     proto, found = graph.edit().proto, []
-    if toy := refused(version, {}):
-        proto.ir_version = _newest(lambda v: refused(v, {}), onnx.IR_VERSION, 7) or 7
+    if toy := refuses(version, {}):
+        proto.ir_version = _newest(lambda v: refuses(v, {}), onnx.IR_VERSION, 7) or 7
         age = "too new" if version > proto.ir_version else "refused"
         message = f"IR version {version} is {age}; the newest accepted is {proto.ir_version}."
         found.append(model_fault(trials, "ir-version", message, toy))
@@ -159,7 +197,7 @@ def mend_versions(trials: Trials, graph: Graph) -> tuple[Graph, list[Fault]]:
         domain = standard(entry.domain)
 
         def at(number: int, domain: str = domain) -> Graph | None:
-            return refused(proto.ir_version, {domain: number})
+            return refuses(proto.ir_version, {domain: number})
 
         start = min(entry.version - 1, onnx.defs.onnx_opset_version())
         if (toy := at(entry.version)) and (newest := _newest(at, start, _OLDEST_TRIED.get(domain, 1))):
@@ -174,5 +212,5 @@ def mend_versions(trials: Trials, graph: Graph) -> tuple[Graph, list[Fault]]:
     return graph.derive(proto), found
 
 
-def _newest(refused: Callable[[int], Graph | None], start: int, oldest: int) -> int | None:
-    return next((number for number in range(start, oldest - 1, -1) if not refused(number)), None)
+def _newest(refuses: Callable[[int], Graph | None], start: int, oldest: int) -> int | None:
+    return next((number for number in range(start, oldest - 1, -1) if not refuses(number)), None)

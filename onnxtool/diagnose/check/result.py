@@ -26,11 +26,15 @@ class CheckResult(FaultsResult):
     def __init__(self, setup: Setup, diagnosis: Diagnosis, seconds: float) -> None:
         faults = diagnosis.faults
         self.predicted = setup.backend.predicts and all(fault.evidence == "table" for fault in faults)
-        if self.predicted:
+        rest = None
+        if faults and all(fault.cause == "remark" for fault in faults):
+            claim = "is not known to compile on"
+            rest = f": its remarks on {count(len(faults), 'node')} were not understood"
+        elif self.predicted:
             claim = f"is predicted {'not to' if faults else 'to'} compile on"
         else:
             claim = "does not compile on" if faults else "compiles on"
-        claim, rest = diagnosis.fallbacks.claim(faults) or (claim, None)
+        claim, rest = diagnosis.fallbacks.claim(faults) or (claim, rest)
         super().__init__(setup, faults, claim, [*diagnosis.notes, *setup.backend.notes], rest)
         self.placed = diagnosis.fallbacks.placement or Placement(setup.graph, [])  # for onnxtool's own parts
         self.findings.sort(key=lambda row: -1 if row.node is None else row.node)
@@ -54,6 +58,9 @@ class CheckResults(Result):
         self.model = results[0].model
         passed = sum(result.ok for result in results)
         headline = f"{self.model.name} compiles on {passed} of {count(len(results), 'backend')}"
+        if undecided := sum(result.incomplete for result in results):
+            headline += f"; could not tell for {undecided}"
+            self.incomplete = passed + undecided == len(results)
         findings = [_attributed(p, r) for r in results for p in r.findings]
         notes = [note for result in results for note in (result.headline, *result.notes)]
         super().__init__(passed == len(results), headline, findings, notes)

@@ -14,6 +14,7 @@ from onnxtool.core import progress
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.check.cause import Reason, broken_rule, explain
+from onnxtool.diagnose.check.feeders import vaguer_probes
 from onnxtool.diagnose.check.model_faults import model_fault
 from onnxtool.diagnose.check.pieces import Pieces
 from onnxtool.diagnose.check.toys import passes_through, toy_model
@@ -21,7 +22,7 @@ from onnxtool.experiment.failing_piece import smallest_refused
 from onnxtool.experiment.failure import abnormal, own_words, short_reason
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.shrink import minimal, nearest, shrink
-from onnxtool.experiment.trials import Trials
+from onnxtool.experiment.trials import SMALL_TIMEOUT, Trials
 from onnxtool.graph.cut import Piece, ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -269,7 +270,7 @@ class _Search:
 
             limit = _MAX_SLOW_GROUP if outcome.status in ("timeout", "memory") else None
             culprits = shrink(nodes, fails, self._named(piece, outcome), limit=limit)
-            if not culprits:
+            if not culprits or (outcome.status == "timeout" and self._only_slow(culprits)):
                 self._report([], abnormal(outcome, "the model as a whole"), outcome)
                 return
             self._blame(culprits)
@@ -281,6 +282,11 @@ class _Search:
                     if fails(part := [node for node in nodes if node in near]):
                         self._blame(minimal(part, fails))
 
+    def _only_slow(self, culprits: list[Node]) -> bool:
+        """Whether their times merely add up to the limit. Without one node of a hang, the rest is quick."""
+        limit = self.trials.limits.at_most(SMALL_TIMEOUT).timeout or SMALL_TIMEOUT
+        return len(culprits) > 1 and self._attempt(culprits[:-1], small=True)[1].seconds > limit / 2
+
     def _blame(self, culprits: list[Node]) -> None:
         small = len(culprits) <= _NEIGHBOURS
         piece, outcome = self._attempt(culprits, small=small)
@@ -289,7 +295,7 @@ class _Search:
             if not (alone := self._attempt([node], small=True)[1]).ok:
                 self._convict([node], piece, alone)
                 return
-        if self._blame_untyped(culprits, outcome):
+        if self._blame_untyped(culprits, outcome) or self._blame_fed(culprits, outcome):
             return
         # The others may have a part in another combination.
         self.standing -= self.tied.get(culprits[-1], {culprits[-1]})
@@ -323,6 +329,17 @@ class _Search:
                 message = f"The backend cannot infer the shape of {node.op}'s output, and the model omits it."
                 self.standing.remove(node)
                 self._report([node], ("shape", message), outcome, beside=culprits)
+                return True
+        return False
+
+    def _blame_fed(self, culprits: list[Node], outcome: Outcome) -> bool:
+        """Convict the last node alone, if the others only hide a constant or a size from the backend."""
+        for reason, probe in vaguer_probes(self.pieces, culprits):
+            if self.trials.fails_like(
+                self.trials.compile(probe, small=True), self.graph, self._print(outcome)
+            ):
+                self.standing.discard(culprits[-1])
+                self._report(culprits[-1:], reason, outcome, beside=culprits)
                 return True
         return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,21 +16,33 @@ from onnx import ModelProto, TensorProto, TypeProto, helper, numpy_helper
 
 from onnxtool.core.errors import ModelError
 from onnxtool.core.problems import Cause
-from onnxtool.graph import schemas, walk
+from onnxtool.graph import mend, schemas, walk
 from onnxtool.graph.analysis.shapes import declared_types
 from onnxtool.graph.analysis.validation import node_fault
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Index, Node, standard
-from onnxtool.graph.io.weights import location, zeros
+from onnxtool.graph.io.weights import is_small_and_external, location, zeros
 from onnxtool.graph.text import attribute_texts
-from onnxtool.graph.types import Dim, bits, dtype_name, dtype_of, is_tensor, shape_of, static_shape, type_text
+from onnxtool.graph.types import (
+    Dim,
+    bits,
+    dtype_name,
+    dtype_of,
+    is_tensor,
+    shape_of,
+    shape_text,
+    static_shape,
+    type_text,
+)
 from onnxtool.rewrite import edit
 from onnxtool.rewrite.moves import converted
+from onnxtool.rewrite.rules.text import PORTABLE_LOCALE
 from onnxtool.rewrite.tensor import Declined
 
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 _STAND_INS = [TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8]
 _FILLS: list[Callable[[int], Any]] = [np.ones, np.arange, np.zeros]
+_TYPE_CODE = re.compile(r"(?i)(\(|(?:inferred|declared|expected|actual|type) ?[=:] ?)(\d+)\b")
 _MAX_PER_CHANGE = 3
 _MAX_CONSTANT = 1 << 16
 _MAX_SETTING = 4096  # bytes; a larger attribute holds data, such as a forest's thresholds
@@ -57,14 +70,35 @@ def standard_fault(probe: Graph) -> tuple[Cause, str] | None:
         text = " ".join(str(error).split())
         if "external" in text:  # it wanted the data of a weight, which says nothing against the node
             return None
+        if found := contradiction(probe):
+            return found
         said = text.rpartition("Error] ")[2].rpartition("): ")[2].rstrip(".")
         if "type" in said.lower() and "shape" not in said.lower():
+            said = _TYPE_CODE.sub(lambda code: code[1] + dtype_name(int(code[2])), said)
             return "dtype", f"The types break the rules of {node.op}: {said}."
         cause: Cause = "attribute" if "attribute" in said.lower() else "shape"
         return (
             cause,
             f"The {'attributes' if cause == 'attribute' else 'shapes'} break the rules of {node.op}: {said}.",
         )
+    return None
+
+
+def contradiction(probe: Graph) -> tuple[Cause, str] | None:
+    """How a node that is valid in itself differs from what the model declares of its outputs."""
+    if (model := _retyped(probe.edit().proto)) is None:
+        return None
+    for value, info in zip(probe.outputs, model.graph.output, strict=True):
+        gives, declared, op = info.type, value.declared, probe.nodes[0].op
+        output = f"its output {value.name}" if probe.outputs[1:] else "its output"
+        if dtype_of(gives) and dtype_of(declared) and dtype_of(gives) != dtype_of(declared):
+            made, said = (dtype_name(dtype_of(type_)) for type_ in (gives, declared))
+            return "dtype", f"{op} gives {made}, but {output} is declared {said}."
+        shapes = [shape for type_ in (gives, declared) if (shape := shape_of(type_)) is not None]
+        fixed = ([dim for dim in dims if isinstance(dim, int)] for dims in zip(*shapes, strict=False))
+        if len(set(map(len, shapes))) > 1 or any(len(set(dims)) > 1 for dims in fixed):
+            made, said = map(shape_text, shapes)
+            return "shape", f"{op} gives the shape {made}, but {output} is declared {said}."
     return None
 
 
@@ -156,11 +190,21 @@ def _listed(dtypes: Iterable[int]) -> str:
     return " and ".join(dict.fromkeys(map(dtype_name, dtypes)))
 
 
+def _cast_pair(model: ModelProto) -> str:
+    index = Index(model)
+    node, types = index.nodes[0], declared_types(index)
+    to = [attribute.i for attribute in node.proto.attribute if attribute.name == "to"]
+    return " to ".join(map(dtype_name, [*(dtype_of(types.get(value)) for value in node.reads), *to]))
+
+
 def _dtypes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
+    def said(old: str, new: str, model: ModelProto) -> str:
+        if node.op in ("Cast", "CastLike") and not node.domain:  # each of its two types may be fine alone
+            old, new = _cast_pair(probe.proto), _cast_pair(model)
+        return f"No {node.op} kernel for {old}; {new} has one."
+
     for choices in _dtype_swaps(probe):
-        yield (
-            Variation("dtype", f"No {node.op} kernel for {old}; {new} has one.", m) for old, new, m in choices
-        )
+        yield (Variation("dtype", said(*choice), choice[2]) for choice in choices)
     model = probe.edit().proto
     wrapped = [info for info in model.graph.input if _element(info.type) != info.type]
     if wrapped:
@@ -228,7 +272,22 @@ def _attributes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
         )
 
 
-def _formal_name(node: Node, position: int, side: str = "inputs") -> str:
+def _surroundings(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
+    """What lies outside the model's own file."""
+    if names := [tensor.name for tensor in walk.tensors(probe.proto) if is_small_and_external(tensor)]:
+        message = f"{node.op} needs {' and '.join(names)} inside the model; here that is external data."
+        yield iter([Variation("constant", message, mend.embedded(probe).proto)])
+    if node.op == "StringNormalizer":
+        model = probe.edit().proto
+        kept = [attribute for attribute in node.proto.attribute if attribute.name != "locale"]
+        model.graph.node[0].ClearField("attribute")
+        model.graph.node[0].attribute.extend([*kept, helper.make_attribute("locale", PORTABLE_LOCALE)])
+        own = attribute_texts(probe, node).get("locale", "'en_US.UTF-8'")
+        message = f"{node.op} needs the locale {own}, which is missing here; {PORTABLE_LOCALE!r} compiles."
+        yield iter([Variation("attribute", message, model)])
+
+
+def formal_name(node: Node, position: int, side: str = "inputs") -> str:
     schema = schemas.schema_of(node)
     formal = schema and schemas.parameter(getattr(schema, side), position)
     return formal.name if formal else str(position)
@@ -251,7 +310,7 @@ def _optionals(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
             for field in fields:
                 for index in reversed([i for i, item in enumerate(field) if item.name not in used]):
                     del field[index]
-            said = " and ".join(_formal_name(node, position, side) for position in positions)
+            said = " and ".join(formal_name(node, position, side) for position in positions)
             message = f"{node.op} is refused with its optional {side[:-1]} {said}; without, it compiles."
             yield iter([Variation("optional", message, model)] if model.graph.output else [])
 
@@ -309,7 +368,7 @@ def _constants(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
         return model
 
     for positions in [[position] for position in fed][:6] + ([list(fed)] if len(fed) > 1 else []):
-        said = " and ".join(_formal_name(node, position) for position in positions)
+        said = " and ".join(formal_name(node, position) for position in positions)
         message = f"{node.op} needs a constant for its input {said}; here that is computed at run time."
         yield (Variation("constant", message, frozen(positions, fill)) for fill in _FILLS)
 
@@ -317,6 +376,7 @@ def _constants(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
 # A change of type or opset leaves the node's work as it is, so it is the better witness. Dropping an
 # attribute or freezing an input can turn the node into one that the backend simply removes.
 _KINDS = {
+    "surroundings": _surroundings,
     "dtype": _dtypes,
     "opset": _opsets,
     "attribute": _attributes,

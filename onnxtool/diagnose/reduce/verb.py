@@ -24,7 +24,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.onnx_graph import OnnxGraph
 from onnxtool.graph.sizes import Shapes
-from onnxtool.graph.types import shape_of
+from onnxtool.graph.types import shape_of, with_plain_sizes
 
 
 def reduce(
@@ -163,5 +163,5 @@ def _with_output_shapes(graph: Graph) -> Graph:
     edited = graph.edit()
     for info, value in zip(edited.proto.graph.output, graph.outputs, strict=True):
         if shape_of(value.declared) is None and shape_of(graph.types.get(value)) is not None:
-            info.type.CopyFrom(graph.types[value])
+            info.type.CopyFrom(with_plain_sizes(graph.types[value]))
     return edited

@@ -1,9 +1,10 @@
 """What is wrong with a model's file itself, whatever the backend."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorProto, checker, defs, shape_inference
 
@@ -12,7 +13,7 @@ from onnxtool.core.errors import ModelError, did_you_mean
 from onnxtool.core.problems import Cause, Problem
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node, Scope, in_order
+from onnxtool.graph.index import Node, Scope, Value, in_order, shadowing
 from onnxtool.graph.io import wire
 from onnxtool.graph.io.weights import ZEROS, location
 from onnxtool.graph.types import DTYPES, ONLY_IN_IR, bits, dtype_name, dtype_of, is_tensor, tensor_bytes
@@ -20,7 +21,7 @@ from onnxtool.graph.types import DTYPES, ONLY_IN_IR, bits, dtype_name, dtype_of,
 
 @dataclass(frozen=True, kw_only=True)
 class RepeatedName(Problem):
-    among: str  # "nodes", "inputs" or "initializers"
+    among: str  # "nodes", "inputs", "initializers" or "tensors"
 
 
 def faults(graph: Graph) -> list[Problem]:
@@ -35,13 +36,28 @@ def structure_faults(graph: Graph) -> Iterator[Problem]:
     """Faults in how the nodes are named, ordered and wired."""
     is_onnx = graph.format == "onnx"  # IR has no opset imports, and may repeat a name
     yield from _header(graph) if is_onnx else ()
+    shadows = [pair for pair in shadowing(graph.index) if is_onnx and _comes_first(*pair)]
+    yield from (reused_name(value) for value, _ in shadows)
+    ambiguous = {value.scope for value, _ in shadows}  # `h = Sin(h)` is no cycle there
     for scope in graph.index.scopes:
-        yield from (*_order(scope), *(_names(scope) if is_onnx else ()), *_ends(scope))
+        yield from () if scope in ambiguous else _order(scope)
+        yield from (*(_names(scope) if is_onnx else ()), *_ends(scope))
     for node, value in graph.index.rivals:
         yield node.problem("read", "name", f"It writes {value.name}, which already has a value.")
     for value in graph.index.values:
         for node in value.consumers if value.is_missing else ():
             yield node.problem("read", "invalid", f"It reads {value.name}, which nothing produces.")
+
+
+def _comes_first(inner: Value, outer: Value) -> bool:
+    owner = next(s.owner for s in inner.scope.chain() if s.owner and s.owner.scope is outer.scope)
+    return outer.producer is None or outer.producer.id < owner.id
+
+
+def reused_name(value: Value) -> Problem:
+    assert value.producer
+    message = f"It writes {value.name}, a name that the graph around its body has too."
+    return RepeatedName(**value.producer.problem("read", "name", message).to_dict(), among="tensors")
 
 
 def _fault(cause: Cause, message: str) -> Problem:
@@ -157,7 +173,13 @@ def calls_itself(function: Scope) -> bool:
 
 def node_fault(node: Node) -> Problem | None:
     """The first way in which a node breaks the standard."""
-    if node.function or node.opset is None or node.domain not in ("", "ai.onnx.ml"):
+    if node.function:
+        given = {attribute.name for attribute in node.proto.attribute}
+        if lacking := sorted(_needed(node.function, given, ())):
+            message = f"The call of {node.op} lacks the attribute {lacking[0]}, which has no default."
+            return node.problem("read", "attribute", message)
+        return None
+    if node.opset is None or node.domain not in ("", "ai.onnx.ml"):
         return None
     schema = schemas.schema_of(node)
     if schema is None:
@@ -169,7 +191,51 @@ def node_fault(node: Node) -> Problem | None:
         return node.problem(
             "read", "op", f"{node.op or 'A node without an op'} is not a standard ONNX op.{near}"
         )
-    return _schema_fault(node, schema)
+    fault = _schema_fault(node, schema)
+    if fault and (opset := fitting_opset(node)):
+        return replace(fault, message=f"{fault.message} The node is written as opset {opset} has it.")
+    return fault or _body_fault(node)
+
+
+def fitting_opset(node: Node) -> int | None:
+    """For a node that does not fit the signature of its op, the nearest opset at which it would."""
+    own, history = schemas.schema_of(node), schemas.versions(node.op, node.domain)
+    if own and not _schema_fault(node, own):
+        return None
+    now, fitting = node.opset or 0, []
+    for schema, after in itertools.zip_longest(history, history[1:]):
+        if not schema.deprecated and not _schema_fault(node, schema):
+            fitting.append(schema.since_version if schema.since_version > now else after.since_version - 1)
+    return min(fitting, key=lambda opset: (opset < now, abs(opset - now)), default=None)
+
+
+def _needed(function: Scope, given: Container[str], callers: tuple[Scope, ...]) -> set[str]:
+    """The attributes without a default that are not `given`, and that the function cannot do without."""
+    assert isinstance(function.proto, FunctionProto)
+    absent = {name for name in function.proto.attribute if name not in given}
+    if not absent or function in callers:
+        return set()
+    needed = set()
+    for node in (inner for top in function.nodes for inner in (top, *top.inner())):
+        lost = {a.name: a.ref_attr_name for a in node.proto.attribute if a.ref_attr_name in absent}
+        if lost and node.function:
+            kept = {a.name for a in node.proto.attribute} - set(lost)
+            needed |= {lost[name] for name in _needed(node.function, kept, (*callers, function)) & set(lost)}
+        elif lost and (schema := schemas.schema_of(node)):
+            required = {name for name, formal in schemas.attributes(schema).items() if formal.required}
+            needed |= {ref for name, ref in lost.items() if name in required or node.is_constant}
+    return needed
+
+
+def _body_fault(node: Node) -> Problem | None:
+    for body in node.bodies:
+        fed = sum(value.initializer is None for value in body.inputs)
+        if node.op == "If" and fed:
+            message = "A branch of If declares inputs, which nothing feeds: it reads the graph around it."
+            return node.problem("read", "invalid", message)
+        if node.op == "Loop" and not fed <= (wanted := max(len(node.inputs), 2)) <= len(body.inputs):
+            return node.problem("read", "invalid", f"The body of Loop has {fed} inputs, and is fed {wanted}.")
+    return None
 
 
 def _schema_fault(node: Node, schema: defs.OpSchema) -> Problem | None:

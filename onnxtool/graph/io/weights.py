@@ -29,6 +29,11 @@ def location(tensor: TensorProto) -> str | None:
     return next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
 
 
+def is_small_and_external(tensor: TensorProto) -> bool:
+    """Whether it could be a shape or an axis, and lies in a file beside the model's all the same."""
+    return location(tensor) not in (None, ZEROS, wire.IN_SOURCE) and tensor_bytes(tensor) <= wire.LARGE
+
+
 def zeros(name: str, dims: Iterable[int], dtype: int) -> TensorProto:
     """A stand-in that takes no room until it is written."""
     tensor = TensorProto(name=name, dims=dims, data_type=dtype, data_location=TensorProto.EXTERNAL)

@@ -10,20 +10,23 @@ from onnxtool.core.errors import OutputError
 from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.io import wire
-from onnxtool.graph.io.weights import location
+from onnxtool.graph.io.weights import is_small_and_external, location
 from onnxtool.graph.types import tensor_bytes
 
 MAX_INLINE = 1800 << 20  # protobuf stops at 2 GiB
 _ALIGNMENT = 64
 
 
-def write(graph: Graph, path: Path, *, external_data: bool | None = None) -> None:
-    """Write in place. Weights go to `<name>.data` if asked, or if they do not fit in one file."""
+def write(graph: Graph, path: Path, *, external_data: bool | None = None, embed: bool = True) -> None:
+    """Write in place. Weights go to `<name>.data` if asked, or if they do not fit in one file.
+
+    Small tensors go into the model; without `embed`, only those that were there.
+    """
     if external_data is None:
         external_data = sum(_stored_bytes(graph, t) for t in walk.tensors(graph.proto)) > MAX_INLINE
     form = onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or "protobuf"
     if external_data:
-        model = _externalized(graph, path.with_name(path.name + ".data"))
+        model = _externalized(graph, path.with_name(path.name + ".data"), embed)
     elif form == "protobuf":
         return _stream(graph, path)
     else:
@@ -44,6 +47,23 @@ def _stored_bytes(graph: Graph, tensor: TensorProto) -> int:
     return tensor.ByteSize() if location(tensor) is None else tensor_bytes(tensor)
 
 
+def printed(model: onnx.ModelProto) -> str:
+    """ONNX's textual syntax, with the defaults of functions' attributes, which onnx's printer leaves out."""
+    defaults: dict[str, str] = {}
+    if any(function.attribute_proto for function in model.functions):
+        model = walk.copy(model)
+        for function in model.functions:
+            for default in function.attribute_proto:
+                line = onnx.printer.to_text(onnx.NodeProto(op_type="Op", attribute=[default]))
+                function.attribute.append(f"onnxtool_default_{len(defaults)}_")
+                defaults[function.attribute[-1]] = line[line.index("<") + 1 : line.rindex(">")]
+            function.ClearField("attribute_proto")
+    text = onnx.printer.to_text(model)
+    for placeholder, spelt in defaults.items():
+        text = text.replace(placeholder, spelt)
+    return text
+
+
 def _as_text(model: onnx.ModelProto) -> str | None:
     """The text, if the weights can be read back from it: the printer silently leaves some kinds out."""
 
@@ -52,7 +72,7 @@ def _as_text(model: onnx.ModelProto) -> str | None:
             return location(tensor), tensor.string_data[:]
         return numpy_helper.to_array(tensor).tobytes()
 
-    text = onnx.printer.to_text(model)
+    text = printed(model)
     pairs = zip(walk.tensors(model), walk.tensors(onnx.parser.parse_model(text)), strict=True)
     return text if all(data(before) == data(after) for before, after in pairs) else None
 
@@ -86,12 +106,13 @@ def _stream(graph: Graph, path: Path) -> None:
         file.write(bytes(length >> 7 * i & 0x7F | (0x80 if i < 4 else 0) for i in range(5)))
 
 
-def _externalized(graph: Graph, path: Path) -> onnx.ModelProto:
+def _externalized(graph: Graph, path: Path, embed: bool) -> onnx.ModelProto:
     model = walk.copy(graph.proto)
     with path.open("wb") as file:
         for tensor in walk.tensors(model):
             whole = graph.weights.tensor(tensor)
-            if tensor_bytes(tensor) <= wire.LARGE or tensor.data_type == TensorProto.STRING:
+            small = tensor_bytes(tensor) <= wire.LARGE and (embed or not is_small_and_external(tensor))
+            if small or tensor.data_type == TensorProto.STRING:
                 tensor.CopyFrom(whole)
                 continue
             data = whole.raw_data or numpy_helper.from_array(graph.weights.array(whole)).raw_data

@@ -20,6 +20,7 @@ from onnxtool.rewrite.rules import (
     sampling,
     shapes,
     spectra,
+    text,
     training,
 )
 from onnxtool.rewrite.rules.base import rules
@@ -45,5 +46,6 @@ __all__ = [
     "sampling",
     "shapes",
     "spectra",
+    "text",
     "training",
 ]

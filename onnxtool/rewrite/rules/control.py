@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from onnxtool.graph import walk
 from onnxtool.graph.types import shape_of
 from onnxtool.rewrite.builder import Builder
-from onnxtool.rewrite.rules.base import flipped, moved, rules
+from onnxtool.rewrite.rules.base import cut, flipped, moved, rules
 from onnxtool.rewrite.tensor import Call, Tensor
 
 MAX_TURNS = 64
@@ -109,3 +110,24 @@ def unroll_loop(node: Call, op: Builder) -> list[Tensor]:
         return results
 
     return _unrolled(node, op, int(turns.value.item()), node.inputs[2:], turn)
+
+
+@rules.register("Loop")
+def start_with_a_row(node: Call, op: Builder) -> list[Any]:
+    """Start a list that the body only appends to with one row, not empty, and cut that off afterwards."""
+    body, inputs, axes = node["body"], list(node.inputs), {}
+    for position, x in enumerate(node.inputs[2:]):
+        name, result = body.input[position + 2].name, body.output[position + 1].name
+        users = [inner for inner in walk.nodes(body) if {name, result} & {*inner.input}]
+        if len(users) != 1 or (users[0].op_type, users[0].output[:]) != ("Concat", [result]):
+            continue
+        axis, ends = users[0].attribute[0].i, [info.name for info in body.output]
+        appends = users[0].input[0] == name and name not in (*users[0].input[1:], *ends)
+        if appends and ends.count(result) == 1 and x.length(axis) == 0:
+            shape = [x.length(each) for each in range(x.rank)]
+            shape[axis] = 1
+            inputs[position + 2], axes[position] = op.constant(np.zeros(shape), x.dtype), axis
+    if not axes:
+        node.decline("it grows no list that starts empty")
+    results = op.emit(node.changed(inputs))
+    return [cut(op, y, axes[i], 1, 2**31 - 1) if y and i in axes else y for i, y in enumerate(results)]
