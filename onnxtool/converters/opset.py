@@ -10,6 +10,7 @@ import onnx
 
 from onnxtool.converters.base import Converter
 from onnxtool.converters.job import ConversionError, Job
+from onnxtool.converters.same_numbers import Inputs, demand_same_numbers
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.graph import mend, text
@@ -36,7 +37,13 @@ class ToOpset(Converter):
             raise InputError(f"`opset` must be a whole number from 1 to {newest}, not {opset!r}.")
         return [fault for fault in faults(job.model.graph) if fault.cause == "cycle"]
 
-    def write(self, job: Job, *, opset: Annotated[int | None, "the ONNX opset to write"] = None) -> None:
+    def write(
+        self,
+        job: Job,
+        *,
+        opset: Annotated[int | None, "the ONNX opset to write"] = None,
+        inputs: Inputs = None,
+    ) -> None:
         source = graph = job.model.graph
         if opset is not None and source.opsets.get("", opset) != opset:
             shifted = _shifted(source, int(opset))
@@ -44,6 +51,7 @@ class ToOpset(Converter):
             if source.proto.functions:
                 job.notes.append("Local functions were inlined, since their bodies belong to the old opset.")
             job.notes += dict.fromkeys(caveat for caveat, _ in shifted.caveats)
+            demand_same_numbers(job, graph, inputs, (dtype for _, dtype in shifted.caveats if dtype))
             made = {node.output: node for node in graph.nodes}
             for node in source.nodes:
                 if twin := made.get(node.output):

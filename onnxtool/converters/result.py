@@ -38,6 +38,8 @@ class ConvertResult(Result):
             tally = f": {count(len(job.mapped), 'node')} of {count(len(kinds), 'op')} mapped"
         verdict = "was converted" if ok else "cannot be converted"
         headline = f"{job.model.name} {verdict} to {job.converter.target}{tally}"
+        if ok and job.untested:
+            headline += f", but {job.untested}"
         super().__init__(ok, headline, job.findings, job.notes)
         self.job = job
         self.source = job.model  # `problems` and `nodes` hold the ids of this model's nodes
