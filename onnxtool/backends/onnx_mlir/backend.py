@@ -28,6 +28,12 @@ from onnxtool.graph.graph import Graph
 
 TABLE = Path(__file__).with_name("support.json")
 LINUX_ONLY = "The container builds for Linux: this binary will not run on macOS, Windows or another system."
+_FROM_HOME = """import os
+
+if home := os.environ.get("ONNX_MLIR_HOME"):
+    os.environ["PATH"] = os.pathsep.join([os.path.join(home, "bin"), *os.get_exec_path()])
+
+"""
 
 
 class OnnxMlir(Program):
@@ -41,6 +47,7 @@ class OnnxMlir(Program):
     name = "onnx-mlir"
     driver = driver
     product = ".so"
+    refuses_by_crashing = True
     causes = (
         (r"failed to legalize operation 'onnx\.\w+V\d+'", "opset"),
         (r"(?i)(operand|result) #\d+ must be|unsupported (data |element )?type|'(arith|math)\.", "dtype"),
@@ -155,8 +162,13 @@ class OnnxMlir(Program):
         return outcome
 
     def trial(self, build: Build) -> Outcome:
-        # Whatever fails at all has failed by then, while `--EmitMLIR` would pass ops that it cannot lower.
-        return self._compile(build, "--EmitLLVMIR", build.stem)
+        # A node that fails at all has failed by then, while `--EmitMLIR` would pass ops that it cannot lower.
+        target = "--EmitLLVMIR"
+        # But flags reach LLVM and the linker too.
+        if self.flags or os.environ.get("ONNX_MLIR_FLAGS") or build.model.with_name("omconfig.json").exists():
+            wanted = arguments.parse(self.flags).target or "--EmitLib"
+            target = target if TARGETS[wanted].endswith(".mlir") else wanted
+        return self._compile(build, target, build.stem)
 
     def build_to_run(self, build: Build) -> Outcome:
         if isinstance(self._found, Container) and sys.platform != "linux":
@@ -201,6 +213,9 @@ class OnnxMlir(Program):
             build.findings.append(node.problem("compile", "op", f"onnx-mlir left {node.op} unlowered."))
         if nodes:
             build.notes.append("Some ops were not lowered, so the targets beyond --EmitMLIR will fail.")
+
+    def script(self, graph: Graph, *, runs: bool) -> str | None:
+        return f"{_FROM_HOME}{super().script(graph, runs=runs)}"
 
     def named(self, build: Build, outcome: Outcome) -> Named:
         surely, reader = outcome.value or [], log.Reader(build.graph)

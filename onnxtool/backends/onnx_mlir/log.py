@@ -21,7 +21,7 @@ DUMP_FLAGS = (
 NEWEST_OPSET = 22  # an op that ONNX added later is imported as `onnx.Custom`
 
 _DUMP = re.compile(r"(?m)^// -+// IR Dump (.*)")
-_NO_FAULT = re.compile(r"\s*$|\[\d+/\d+\] |Warning|\$ ")
+_NO_FAULT = re.compile(r"\s*$|\[\d+/\d+\] |Warning|\w+: WARNING|Constants in the model exceed|\$ ")
 _NAME = re.compile(r'(?:onnx_node_name = |\bloc\((?:"onnx\.\w+"\()?)"((?:[^"\\]|\\.)*)"')
 _OP = re.compile(r"(?:\bonnx\.|^Warning: ONNX )([A-Z]\w*?)(?:V\d+)?(?:(?<=Custom)is|\b)")
 _ONNX_OPERATION = re.compile(r'\s*(?:%\S+ = )?"?onnx\.(?!(?:NoValue|Constant|EntryPoint|Return|Yield)\b)')

@@ -37,6 +37,12 @@ def compiler(words, host=Path):
         host(base + ".so").write_text("half")
         print("working", flush=True)
         time.sleep(600)
+    if run.startswith(
+        "faults/"
+    ):  # it fails on the recorded node, or with the recorded flag, and on nothing else
+        if _has_fault(LOGS / run, host(model), words, target):
+            return replay(run, model, base)
+        run = "ok"
     if target == "JNI":  # never recorded
         host(base + ".jar").touch()
         return 0
@@ -50,6 +56,14 @@ def compiler(words, host=Path):
         kept = [path for path in (LOGS / run / name, STATE / name) if path.exists()]
         made.write_bytes(kept[0].read_bytes() if kept else b"module {}\n")
     return replay(run, model, base)
+
+
+def _has_fault(recording, model, words, target):
+    if flags := (recording / "command.txt").read_text().split()[2:-1]:
+        return set(flags) <= set(words) and target in ("Lib", "Obj")
+    return all(
+        part.encode("latin-1") in model.read_bytes() for part in json.loads((STATE / "signs").read_text())
+    )
 
 
 def replay(run, model, base):

@@ -37,3 +37,10 @@ def test_the_backend_runs_what_it_built(library, installed):
     shutil.copy(library, installed.state)
     graph = ot.load(parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")).graph
     assert trials(ot.OnnxMlir()).run(graph, {"x": np.float32([1, -2])}).value["y"].tolist() == [-1, 2]
+
+
+def test_a_library_finds_the_constants_beside_it(library, tmp_path):
+    np.float32(3).tofile(tmp_path / "model.constants.bin")
+    outputs = ot.OnnxMlir.run_library(shutil.copy(library, tmp_path), {"x": np.float32([[1, 2]])})
+    assert (outputs["y"].tolist(), outputs["view"].tolist()) == ([[3, 6]], [3, 6])
+    assert ot.OnnxMlir.run_library(library, {"x": np.float32([1])})["y"].tolist() == [-1]
