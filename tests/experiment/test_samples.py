@@ -66,7 +66,7 @@ FOREST = """g (float[n, features] x) => (float[n, 1] y) { y = ai.onnx.ml.TreeEns
 STFT = "g (float[n, t, 1] x) => (y) <int64 hop={160}, int64 size={400}> { y = STFT(x, hop, , size) }"
 DENSE = "g (float[n, f] x, float[n, g] z) => (y) { a = MatMul(x, w) b = MatMul(z, v) y = Add(a, b) }"
 STATE = (
-    "g (float[?, 4] x, float[2, ?, 4] state) => (y) { s = Unsqueeze(x, zero) y = Concat<axis=0>(s, state) }"
+    "g (float[?, 4] x, float[2, ?, 4] m) => (y) { s = Unsqueeze(x, zero) y = Concat<axis=0>(s, m) }"
 )
 WEIGHTS = {"w": np.eye(37, 5, dtype="f"), "v": np.eye(11, 5, dtype="f"), "zero": np.array([0])}
 
@@ -79,6 +79,12 @@ WEIGHTS = {"w": np.eye(37, 5, dtype="f"), "v": np.eye(11, 5, dtype="f"), "zero":
 def test_sizes_are_found_at_which_the_model_runs(text, shapes):
     result = ot.compare(stored(parse(text, ai_onnx_ml=3), **WEIGHTS), "onnxruntime")
     assert result.ok and [x.shape for x in result.inputs.values()] == shapes
+
+
+@pytest.mark.parametrize("name", ["state", "h0"])
+def test_a_recurrent_state_has_the_size_of_the_batch(name):
+    model = parse(f"g (float[?, 4] x, float[2, ?, 4] {name}) => (y) {{ y = Add(x, {name}) }}")
+    assert [sample[name].shape for sample in setup(model).samples] == [(2, 1, 4), (2, 2, 4)]
 
 
 def test_another_branch_gets_sizes_of_its_own():

@@ -22,7 +22,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Scope
 
 _PATIENCE = 30.0  # seconds for a reference that is not the first
-_FEW = 4  # fewer numbers than this are often equal by chance
+_FEW = 4  # fewer numbers than this are often equal by chance, though seldom 0.0
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ def flat(items: Iterable[Any]) -> str:
     if all((x != x).all() for x in arrays):
         return "all NaN"
     one = arrays[0].flat[0]
-    if max(x.size for x in arrays) < _FEW or not all((x == one).all() for x in arrays):
+    by_chance = max(x.size for x in arrays) < _FEW and (one or arrays[0].dtype.kind != "f")
+    if by_chance or not all((x == one).all() for x in arrays):
         return ""
     return f"{one!s} throughout" if one else "all zeros"
 

@@ -100,7 +100,7 @@ def alternatives(graph: Graph) -> Iterator[Choice]:
     if all((_channels(value) or 1) <= 2 for value in graph.inputs):  # a waveform, not a spectrogram
         yield {"signal": SAMPLES}
     yield from ({"signal": size, "length": size} for size in _LENGTHS)
-    # The state of a recurrent network has the batch on an inner axis.
+    # An inner axis without a telling name may be the batch.
     yield from ({"signal": size, "length": "batch"} for size in (LENGTH, *_SIGNALS))
 
 
@@ -120,6 +120,8 @@ def _role(value: Value, name: str, axis: int) -> str:
     last = axis == len(dims) - 1
     if "batch" in word or (axis == 0 and not last and not re.search("seq|len|time", word)):
         return "batch"
+    if (len(dims), axis, name) == (3, 1, "") and re.fullmatch(r"(?i)(.*state|[hc])[_\d]*(in)?", value.name):
+        return "batch"  # the state of a recurrent network, whose layers come first
     if last and re.search("sample|audio|wave", f"{word} {value.name.lower()}"):
         return "audio"
     if axis == 1 and _channels(value):

@@ -131,6 +131,9 @@ class Sampler:
     def _instead_of(self, recipe: Recipe, failing: Sample) -> Sample:
         """What to use for a further sample on which the reference fails; empty if nothing."""
         if not recipe.cleared:
+            tied = self._make(replace(recipe, sizes={**recipe.sizes, "length": "batch"}))
+            if self._try(tied).ok:
+                return tied
             self.notes.append(
                 "The batch is open, but at 2 the model fails even on the reference. If you only run it at 1, "
                 "say so with `shapes`."
