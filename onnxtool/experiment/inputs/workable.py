@@ -118,6 +118,8 @@ class Sampler:
         if outcome.status not in ("error", "crash") or not self.references[0].compile(self.graph).ok:
             return False
         if not (other := self._resized(self.recipe)):
+            if any(self._resizings(self.recipe)):
+                self.notes.append("The sizes are made up, and no others that were tried run. Pass `inputs`.")
             return False
         before, after = self._sizes(self.recipe).shapes, self._sizes(other).shapes
         name = next(name for name in before if before[name] != after[name])
