@@ -359,9 +359,9 @@ class Repair:
 
     def _impossible(self) -> list[Fault]:
         """The nodes that no reference can compute from these inputs, though the backend answers."""
-        if self.history or not self.backend.runs_models or self.backend.predicts:
+        if not self.backend.runs_models or self.backend.predicts:
             return []
-        survey = Survey(self.setup)
+        survey = Survey(self.setup.about(self.model.graph, *self.setup.samples))
         survey.run(brief=True)
         return [fault for fault in survey.faults if fault.impossible]
 

@@ -65,9 +65,7 @@ FOREST = """g (float[n, features] x) => (float[n, 1] y) { y = ai.onnx.ml.TreeEns
     target_treeids=[0,0], target_nodeids=[1,2], target_ids=[0,0], target_weights=[1.0,2.0]>(x) }"""
 STFT = "g (float[n, t, 1] x) => (y) <int64 hop={160}, int64 size={400}> { y = STFT(x, hop, , size) }"
 DENSE = "g (float[n, f] x, float[n, g] z) => (y) { a = MatMul(x, w) b = MatMul(z, v) y = Add(a, b) }"
-STATE = (
-    "g (float[?, 4] x, float[2, ?, 4] m) => (y) { s = Unsqueeze(x, zero) y = Concat<axis=0>(s, m) }"
-)
+STATE = "g (float[?, 4] x, float[2, ?, 4] m) => (y) { s = Unsqueeze(x, zero) y = Concat<axis=0>(s, m) }"
 WEIGHTS = {"w": np.eye(37, 5, dtype="f"), "v": np.eye(11, 5, dtype="f"), "zero": np.array([0])}
 
 
