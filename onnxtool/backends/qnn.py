@@ -25,8 +25,7 @@ _KNOWN_CHIPS = {USUAL_CHIP}
 
 class Qnn(Plugin):
     package = "onnxruntime_qnn"
-    extra = "qnn"
-    wheels = ("Linux x86_64", "Linux aarch64", "Windows AMD64", "Windows ARM64")
+    install = 'pip install "onnxtool-jupyter[qnn]"'
     stand_in = "simulated"
     precision = "float16"
     tolerance = 0.01

@@ -15,8 +15,7 @@ _DRIVERS = ("/usr/lib/chromium/vk_swiftshader_icd.json", "/opt/google/chrome/vk_
 
 class WebGpu(Plugin):
     package = "onnxruntime_ep_webgpu"
-    extra = "webgpu"
-    wheels = ("Linux x86_64", "Linux aarch64", "Windows AMD64", "Windows ARM64", "Darwin arm64")
+    install = 'pip install "onnxtool-jupyter[webgpu]"'
     stand_in = "software driver"
     causes = ((r"kernel not found", "op"), *Plugin.causes)
 

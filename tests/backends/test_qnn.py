@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+
+import onnxtool as ot
+from onnxtool.core import worker
+from tests.providers import directly
+from tests.support import DATA, missing, parse
+
+
+@pytest.fixture(autouse=True)
+def installed():
+    try:
+        ot.backend("qnn")
+    except ot.BackendError as error:
+        missing(f"qnn ({error})")
+
+
+@pytest.mark.parametrize("name, causes", [("unet", {"attribute"}), ("swin", {"shape"})])
+def test_the_rows_are_the_nodes_that_fall_back(name, causes):
+    path = DATA / "field" / f"{name}.onnx"
+    shapes = {name: x.shape for name, x in np.load(path.with_suffix(".npz")).items()}
+    left, pieces, _ = worker.call(directly, "qnn", str(path), shapes).value
+    result = ot.check(path, "qnn", shapes=shapes)
+    assert left and sorted(result.problems.name) == sorted(left)
+    assert set(result.problems.stage) == {"placement"} and set(result.problems.cause) == causes
+    assert "(simulated)" in result.headline and result.headline.endswith(f"in {pieces} pieces")
+
+
+def test_the_table_has_devices_pieces_and_borders():
+    model = parse(
+        "g (float[2,2] x) => (float[2,2] y) { a = Relu(x)\n b = Tanh(a)\n c = Erf(b)\n d = Tanh(c)\n y = Neg(d) }"
+    )
+    result = ot.check(model, "qnn")
+    assert result.headline.endswith("4 of 5 nodes (80%) on the device, in 2 pieces")
+    table = result.placement
+    assert table.left.tolist() == [False, False, True, False, False]
+    assert table.piece.fillna(0).tolist() == [1, 1, 0, 2, 2]
+    assert table.border.tolist() == [False, True, True, True, False]
+    assert "Erf" in table.reason[2] and result.to_dict()["placement"][2]["piece"] is None
+
+
+def test_open_sizes_are_one_problem_and_the_run_is_on_the_device():
+    model = parse("g (float[batch,4] x) => (float[batch,4] y) { a = Tanh(x)\n y = Add(a, x) }")
+    for verb in (ot.check, ot.compile):
+        (row,) = verb(model, "qnn").findings
+        assert (row.node, row.stage, row.cause) == (None, "placement", "shape") and "batch" in row.message
+    x = np.full((3, 4), 0.123456, np.float32)
+    result = ot.compare(model, "qnn", inputs={"x": x})
+    assert len(result.findings) == 1 and "at batch=3, every node on the device" in result.headline
+    actual = result.values("y").actual
+    assert (actual == actual.astype(np.float16)).all()  # which the CPU's would not be
+    assert ot.check(model, "qnn", shapes={"batch": 3}).ok
+
+
+def test_quantizing_the_ends_on_the_cpu_is_only_a_note():
+    model = parse(
+        """g (float[1,4] x) => (float[1,4] y) <float s = {0.1}, uint8 z = {128}> {
+            q = QuantizeLinear(x, s, z)\n d = DequantizeLinear(q, s, z)\n t = Abs(d)
+            r = QuantizeLinear(t, s, z)\n y = DequantizeLinear(r, s, z) }"""
+    )
+    result = ot.check(model, "qnn")
+    assert result.ok and "QuantizeLinear" in result.notes[0]
+    assert not ot.check(model, ot.backend("qnn", flags="offload_graph_io_quantization=0")).notes
+
+
+def test_compile_writes_the_context_binary(tmp_path):
+    result = ot.compile(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "qnn:SM8750", out=tmp_path)
+    assert result.ok and "qnn:SM8750" in result.headline
+    assert sorted(path.name for path in result.files) == ["g_ctx.onnx", "g_ctx_qnn.bin"]
+
+
+@pytest.mark.parametrize("name, flags", [("qnn:SM9999", ()), ("qnn:999", ()), ("qnn", "htp_mode=burst")])
+def test_an_unknown_chip_or_option_is_refused(name, flags):
+    with pytest.raises(ot.OnnxToolError, match=r"qnn:SM8550|no setting htp_mode"):
+        ot.backend(name, flags=flags)
