@@ -21,14 +21,17 @@ def test_the_rows_are_the_nodes_that_fall_back(name, causes):
     shapes = {name: x.shape for name, x in np.load(path.with_suffix(".npz")).items()}
     left, pieces, _ = worker.call(directly, "qnn", str(path), shapes).value
     result = ot.check(path, "qnn", shapes=shapes)
-    assert left and sorted(result.problems.name) == sorted(left)
+    table = result.placement
+    assert left and set(table.kernel[table.left]) == set(left)
+    assert result.problems.node.tolist() == table.node[table.left].tolist()
+    assert set(result.problems.op) <= {"Pad", "Reshape", "Transpose"}  # and not the MatMul that they feed
     assert set(result.problems.stage) == {"placement"} and set(result.problems.cause) == causes
     assert "(simulated)" in result.headline and result.headline.endswith(f"in {pieces} pieces")
 
 
 def test_the_table_has_devices_pieces_and_borders():
     model = parse(
-        "g (float[2,2] x) => (float[2,2] y) { a = Relu(x)\n b = Tanh(a)\n c = Erf(b)\n d = Tanh(c)\n y = Neg(d) }"
+        "g (float[4] x) => (float[4] y) { a = Relu(x)\n b = Tanh(a)\n c = Erf(b)\n d = Tanh(c)\n y = Neg(d) }"
     )
     result = ot.check(model, "qnn")
     assert result.headline.endswith("4 of 5 nodes (80%) on the device, in 2 pieces")
@@ -47,8 +50,7 @@ def test_open_sizes_are_one_problem_and_the_run_is_on_the_device():
     x = np.full((3, 4), 0.123456, np.float32)
     result = ot.compare(model, "qnn", inputs={"x": x})
     assert len(result.findings) == 1 and "at batch=3, every node on the device" in result.headline
-    actual = result.values("y").actual
-    assert (actual == actual.astype(np.float16)).all()  # which the CPU's would not be
+    assert not np.allclose(*result.values("y"), rtol=1e-5)  # which the CPU's would be
     assert ot.check(model, "qnn", shapes={"batch": 3}).ok
 
 

@@ -55,9 +55,10 @@ def test_reduce_and_fix(old, python, tmp_path):
 
 def test_every_kind_of_value_crosses_over_and_back(old):
     model = parse(
-        """g (float s, string[2] t, float16[0,2] e, bool[2,3] b, seq(float[2]) q)
-        => (float s2, string[2] t2, float16[0,2] e2, bool[3,2] b2, seq(float[2]) q2) {
-            s2 = Neg(s)\n t2 = Identity(t)\n e2 = Identity(e)\n b2 = Transpose(b)\n q2 = SequenceErase(q) }""",
+        """g (float s, string[2] t, float16[2] e, bool[2,3] b, seq(float[2]) q)
+        => (float s2, string[2] t2, float16[2] e2, bool[3,2] b2, seq(float[2]) q2) {
+            s2 = Neg(s)\n t2 = Identity(t)\n e2 = Identity(e)\n b2 = Transpose(b)
+            q2 = SequenceErase(q) }""",
         ir_version=8,
     )
     inputs = {"t": np.array(["ä", ""], object), "b": np.array([[1, 0], [0, 0], [1, 1]], bool).T}

@@ -33,11 +33,12 @@ def field(target):
             pairs = zip(outputs, expected.values(), strict=True)
             off = max(np.abs(got.astype(float) - x).max() / np.abs(x).max() for got, x in pairs)
             table = checked.placement
-            ours = set(table.name[table.device == "CPUExecutionProvider"])
-            theirs = set(left) & set(table.name)  # the rest are of the runtime's own making
+            ours = set(table.kernel[table.device == "CPUExecutionProvider"])
+            ours |= {place.kernel for place in checked.placed.places if place.on_purpose}  # the runtime's own
+            theirs = set(left)
             agrees = ours == theirs and bool(wrong) == (off > RIGHT[target])
             if target == "qnn":
-                agrees &= {row.name for row in checked.findings} == set(left)
+                agrees &= set(table.kernel[table.left]) == theirs
             said = f"{len(left)} kernels on the CPU, off by {off:.2g}; differing: {sorted(ours ^ theirs)}"
         else:
             said, agrees = "refused", any(row.stage == "compile" for row in checked.findings) and bool(wrong)

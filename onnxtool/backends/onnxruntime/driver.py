@@ -78,7 +78,8 @@ def load(
     if provider != _CPU and not hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info"):
         setup.log_severity_level = 0  # before version 1.24, only this log tells where the nodes are
     if plugin:
-        setup.add_provider_for_devices(_devices(provider, plugin)[:1], options or {})
+        device = _devices(provider, plugin)[0]
+        setup.add_provider_for_devices([device], options or {})
     elif provider.startswith(("CUDA", "Tensorrt")) and hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()  # finds NVIDIA's libraries where pip has put them
     providers = None if plugin else [(provider, options or {})]

@@ -27,26 +27,26 @@ def places(before: Graph, after: Graph, assigned: Iterable[Place], usual: str | 
     listed: dict[tuple[str, str], Place] = {}
     for place in sorted(assigned, key=lambda place: place.device != CPU):  # namesakes share the worse fate
         listed.setdefault((place.kernel, place.op), place)
-    kernels = list(_kernels(before, after))
-    known = {(part.name, part.op) for chain, _ in kernels for part in chain}
     # A provider that wants another layout gets a renamed copy of the node.
     copies = {(_COPY.sub("", name), op): place for (name, op), place in listed.items() if op not in _HELPERS}
     found, used = [], set()
-    for chain, members in kernels:
+    for chain, members in _kernels(before, after):
         keys = [(node.name, node.op) for node in (*chain, *members) if node.name or node in chain]
         homes = [home for key in keys if (home := listed.get(key) or copies.get(key))]
-        main = next((node for node in chain if node.op not in _LAYOUT), chain[0])
-        if not homes and usual:
+        if usual and not homes:
+            main = next((node for node in chain if node.op not in _LAYOUT), chain[0])
             homes = [Place(main.label, main.op, usual, ())]
-        if homes:
-            home = min(homes, key=lambda home: (home.device != CPU, home.op in _LAYOUT))
-            label = home.kernel if home.device == CPU and home.op != main.op and not usual else main.label
-            op = home.op if label != main.label else main.op
-            found.append(replace(home, kernel=label, op=op, nodes=tuple(node.id for node in members)))
-            used.update(homes)
+        # Around a fusion stand reshapes, each with a provider of its own, and some with our nodes in them.
+        work = [home for home in homes if home.op not in _LAYOUT] or homes
+        shares: dict[Place, list[int]] = {}
+        for node in members if homes else []:
+            own = [home for home in homes if home.device == CPU != work[0].device and home.op == node.op]
+            shares.setdefault(min(own or work, key=lambda home: home.device != CPU), []).append(node.id)
+        found += [replace(home, nodes=tuple(ids)) for home, ids in shares.items()]
+        used.update(homes)
     named = {node.name: node for node in before.nodes if node.name and not node.scope.in_function}
-    for key, place in listed.items():
-        if place in used or (usual and key in known):
+    for place in listed.values():
+        if place in used:
             continue
         if node := _namesake(place.kernel, named):  # such as a node in a body
             found.append(replace(place, nodes=(node.id,)))
