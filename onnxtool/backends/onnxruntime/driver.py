@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import importlib
 import mmap
@@ -14,7 +15,6 @@ from typing import Any
 
 _CPU = "CPUExecutionProvider"
 _PACKED = re.compile(r"tensor\((bfloat16|float[468]e|u?int[24]\))")
-_plugins: set[str] = set()  # each can be registered only once in a process
 
 
 def _library() -> Any:
@@ -39,10 +39,19 @@ def _devices(provider: str, plugin: str) -> list[Any]:
     """What a plugin provider can run on, with the real hardware first."""
     if not hasattr(_library(), "register_execution_provider_library"):
         raise RuntimeError(f"ONNX Runtime {_library().__version__} is too old for plugin providers")
-    if (path := _file(plugin)) not in _plugins:
+    path = _file(plugin)
+
+    def offered() -> list[Any]:
+        devices = (device for device in _library().get_ep_devices() if device.ep_name == provider)
+        return [
+            device for device in devices if Path(device.ep_metadata.get("library_path", "")) == Path(path)
+        ]
+
+    if not offered():
+        with contextlib.suppress(Exception):  # a process has one library of each name
+            _library().unregister_execution_provider_library(provider)
         _library().register_execution_provider_library(provider, path)
-        _plugins.add(path)
-    found = [device for device in _library().get_ep_devices() if device.ep_name == provider]
+    found = offered()
     if not found:
         raise RuntimeError(f"{plugin} offers no device for {provider}")
     return sorted(found, key=lambda device: ["NPU", "GPU", "CPU"].index(device.device.type.name))

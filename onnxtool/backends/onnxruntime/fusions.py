@@ -48,8 +48,8 @@ def places(before: Graph, after: Graph, assigned: Iterable[Place], usual: str | 
     for place in listed.values():
         if place in used:
             continue
-        if node := _namesake(place.kernel, named):  # such as a node in a body
-            found.append(replace(place, nodes=(node.id,)))
+        if namesake := _namesake(place.kernel, named):  # such as a node in a body
+            found.append(replace(place, nodes=(namesake.id,)))
         else:
             found.append(replace(place, on_purpose=place.op in _HELPERS))
     return found
