@@ -109,6 +109,10 @@ class Backend:
         missing = [flag for flag in self.exact_flags if flag not in self.flags]
         return self.with_flags(missing) if missing else None
 
+    def at_its_best(self) -> Self:
+        """Its `exact` copy, or itself if it has none."""
+        return self.exact() or self
+
     def precision_of(self, outcome: Outcome) -> str | None:
         """The narrow format that a run really used; None if it kept to the model's types."""
         return outcome.facts.get("precision", self.precision)

@@ -98,11 +98,12 @@ def references(reference: Any = None, graph: Graph | None = None) -> list[Backen
     """The references to try in turn. `"onnx"` is the evaluator; `"onnxruntime"` has optimisations off."""
     if reference is None:
         if graph and graph.format not in Unoptimized.formats:
-            return [resolve(OpenVino())]
+            return [resolve(OpenVino()).at_its_best()]
         return [resolve(Unoptimized()), Evaluator()]
     named = {"onnx": Evaluator, "onnxruntime": Unoptimized}.get(str(reference).strip().lower())
     try:
-        return [resolve(named() if named else reference, graph)]
+        found = resolve(named() if named else reference, graph)
+        return [found.at_its_best() if isinstance(reference, str) else found]
     except BackendError as error:
         if named:
             raise
@@ -111,7 +112,7 @@ def references(reference: Any = None, graph: Graph | None = None) -> list[Backen
 
 def second_opinions() -> list[Backend]:
     """Those to ask about a node on which a backend and its reference differ."""
-    return [Unoptimized(), Evaluator(), OpenVino()]
+    return [Unoptimized(), Evaluator(), OpenVino().at_its_best()]
 
 
 def evaluator_first(backend: Backend, graph: Graph) -> bool:
@@ -130,8 +131,8 @@ def as_typed(runner: Backend, results: Mapping[Value, Any], graph: Graph) -> dic
     typed = dict(results)
     if isinstance(runner, Evaluator):
         for value, item in results.items():
-            if (dtype := dtype_of(graph.types.get(value))) in DTYPES.values() and isinstance(
-                item, np.ndarray
-            ):
+            if (
+                dtype := dtype_of(value.declared) or dtype_of(graph.types.get(value))
+            ) in DTYPES.values() and isinstance(item, np.ndarray):
                 typed[value] = item.astype(onnx.helper.tensor_dtype_to_np_dtype(dtype), copy=False)
     return typed

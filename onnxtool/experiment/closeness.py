@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from onnx import helper
 
+from onnxtool.experiment.scales import APART, scales
 from onnxtool.graph.types import bits, dtype_name, is_float, shape_text
 
 Array = np.ndarray[Any, Any]
@@ -17,13 +19,16 @@ Array = np.ndarray[Any, Any]
 _BY_NAME = {"float64": 1e-6, "complex128": 1e-6, "float32": 1e-4, "complex64": 1e-4, "float16": 1e-2}
 _BY_BITS = {16: 5e-2, 8: 0.13}  # bfloat16, and one step of a float8
 _NARROWEST = 0.34  # one step of a float4
+REDUCED = (
+    "reduced precision"  # what a backend computes in if it rounds more than its twin, and does not say how
+)
 JUMP = 10.0  # an error that grows this much in one node has jumped
-MASK = -9e3  # attention masks add -10000 or less
+_MARGIN = 3.0  # an error may be this many times the largest that rounding was seen to cause
 
 
 @dataclass(frozen=True)
 class Difference:
-    """`error` is the largest difference as a share of the largest expected value.
+    """`error` is the largest difference as a share of the largest expected value in its part.
 
     It is infinite if the values differ in kind (shape, NaN, text), and `mismatch` then says how.
     """
@@ -32,6 +37,7 @@ class Difference:
     absolute: float
     tolerance: float
     mismatch: str = ""
+    small: bool = False  # only a part with small values is off; on one scale the tensor would pass
 
     @property
     def ok(self) -> bool:
@@ -59,23 +65,45 @@ def type_tolerance(dtype: int) -> float:
     return _BY_NAME.get(dtype_name(dtype)) or _BY_BITS.get(bits(dtype), _NARROWEST)
 
 
-def difference(actual: Any, expected: Any, *, tolerance: float | None = None) -> Difference:
-    """Compare tensors, sequences, maps or optionals. `tolerance` replaces that of floating-point types."""
+def format_tolerance(precision: str) -> float:
+    """The error allowed to a backend that computes in this format. Any but float16 has 8 bits or fewer."""
+    return _BY_NAME.get(precision, _BY_BITS[16])
+
+
+def difference(
+    actual: Any,
+    expected: Any,
+    *,
+    tolerance: float | None = None,
+    floor: float = 0.0,
+    parts: bool = False,
+    shaken: Sequence[Any] = (),
+    ceiling: float = 0.0,
+) -> Difference:
+    """Compare tensors, sequences, maps or optionals.
+
+    `tolerance` replaces that of floating-point types, and `floor` raises it. With `parts`, much smaller
+    slices are measured at their own scale. `shaken` has the expected tensor as other roundings make it:
+    their error is allowed too, up to the share `ceiling` of the largest value.
+    """
+    inner = partial(difference, tolerance=tolerance, floor=floor, parts=parts)
     if actual is None or expected is None:
         return Difference(0, 0, 0) if actual is expected else _unlike("only one side has a value")
     if isinstance(expected, Mapping):
         if not isinstance(actual, Mapping) or set(expected) - set(actual):
             return _unlike("some values are missing")
-        return worst(difference(actual[key], expected[key], tolerance=tolerance) for key in expected)
+        return worst(inner(actual[key], expected[key]) for key in expected)
     if isinstance(expected, list):
         if not isinstance(actual, list) or len(actual) != len(expected):
             return _unlike(f"not a sequence of {len(expected)}")
-        return worst(difference(a, e, tolerance=tolerance) for a, e in zip(actual, expected, strict=True))
+        return worst(inner(a, e) for a, e in zip(actual, expected, strict=True))
     if isinstance(actual, list | Mapping):
         return _unlike("not a tensor")
     # The values of a map arrive as Python floats, but were computed in 32 bits.
     wanted = np.asarray(expected, np.float32 if type(expected) is float else None)
-    return _tensors(np.asarray(actual), wanted, tolerance)
+    if allowed := type_tolerance(onnx_dtype(wanted.dtype)):
+        allowed = max(allowed if tolerance is None else tolerance, floor)
+    return _tensors(np.asarray(actual), wanted, allowed, parts, shaken, ceiling)
 
 
 def worst(differences: Iterable[Difference]) -> Difference:
@@ -86,11 +114,9 @@ def _unlike(mismatch: str, tolerance: float = 0.0) -> Difference:
     return Difference(math.inf, math.inf, tolerance, mismatch)
 
 
-def _tensors(actual: Array, expected: Array, tolerance: float | None) -> Difference:
-    allowed = type_tolerance(onnx_dtype(expected.dtype))
-    exact = not allowed
-    if tolerance is not None and not exact:
-        allowed = tolerance
+def _tensors(
+    actual: Array, expected: Array, allowed: float, parts: bool, shaken: Sequence[Any], ceiling: float
+) -> Difference:
     if actual.shape != expected.shape:
         return _unlike(f"shape {shape_text(actual.shape)} instead of {shape_text(expected.shape)}", allowed)
     if expected.dtype.kind in "OSUT" or actual.dtype.kind in "OSUT":
@@ -102,28 +128,45 @@ def _tensors(actual: Array, expected: Array, tolerance: float | None) -> Differe
     kinds = actual.dtype.kind + expected.dtype.kind
     wide: Any = np.complex128 if "c" in kinds else np.float32 if expected.dtype == np.float32 else np.float64
     with np.errstate(all="ignore"):
-        got, wanted = actual.astype(wide, copy=False).ravel(), expected.astype(wide, copy=False).ravel()
+        got, wanted = actual.astype(wide, copy=False), expected.astype(wide, copy=False)
         finite = np.isfinite(got) & np.isfinite(wanted)
-        if not finite.all():
-            if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
-                return _unlike("NaN or infinity in other places", allowed)
-            got, wanted = got[finite], wanted[finite]
-        gaps = np.abs(got - wanted)
-        # Two 64-bit integers can differ by less than a float64 shows.
-        absolute = max(float(gaps.max(initial=0)), float(exact and "f" not in kinds))
-        sizes = np.abs(wanted)
-        scale = float(sizes.max(initial=0)) or 1.0
-        if not exact and scale >= -MASK and (rest := beside_mask(wanted)):
-            return Difference(float((gaps / np.maximum(sizes, rest)).max()), absolute, allowed)
-    return Difference(absolute / scale, absolute, allowed)
+        if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+            return _unlike(_not_finite(got, wanted), allowed)
+        gaps = np.where(finite, np.abs(got - wanted), 0)
+        absolute = float(gaps.max(initial=0))
+        if type_tolerance(onnx_dtype(expected.dtype)):
+            whole = scales(wanted, False)
+            own = scales(wanted, True) if parts else whole
+        else:
+            absolute = max(absolute, float("f" not in kinds))  # 64-bit integers can differ unseen in float64
+            gaps = gaps if gaps.any() else gaps + absolute
+            own = whole = np.abs(wanted).max() or 1.0
+        overall = float((gaps / whole).max())
+        if not shaken:
+            error = overall if own is whole else float((gaps / own).max())
+            return Difference(error, absolute, allowed, small=overall <= allowed < error)
+        noise = np.max([np.nan_to_num(np.abs(np.asarray(x, wide) - wanted), posinf=0) for x in shaken], 0)
+        levels = np.broadcast_to(np.floor(np.log(whole / own) / np.log(APART)), gaps.shape)
+        errors, noise, room = (
+            gaps / own,
+            _MARGIN * noise / own,
+            np.broadcast_to(ceiling * whole / own, gaps.shape),
+        )
+    found = []
+    for level in np.unique(levels):
+        part = levels == level
+        limit = max(allowed, float(min(noise[part].max(), room[part].max())))
+        gap = Difference(float(errors[part].max()), absolute, limit, small=bool(level) and overall <= allowed)
+        if not level or not gap.ok:  # a small part that is all noise would only alarm
+            found.append(gap)
+    return worst(found)
 
 
-def beside_mask(numbers: Array) -> float:
-    """The largest of the numbers beside an attention mask, which must not hide their errors; 0 if none."""
-    numbers = numbers[np.isfinite(numbers)]
-    masked = numbers.real <= MASK
-    rest = float(np.abs(numbers[~masked]).max(initial=0))
-    return rest if masked.any() and rest < float(np.abs(numbers[masked]).min()) / 100 else 0.0
+def _not_finite(actual: Array, expected: Array) -> str:
+    ours, theirs = (int(np.count_nonzero(~np.isfinite(side))) for side in (actual, expected))
+    if ours and theirs:
+        return "NaN or infinity in other places"
+    return f"NaN or infinity on the {'backend' if ours else 'reference'} only"
 
 
 def _text(item: Any) -> bytes:

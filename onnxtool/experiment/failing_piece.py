@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from onnxtool.backends.base import Feeds
+from onnxtool.backends.base import Backend, Feeds
 from onnxtool.experiment.closeness import JUMP, difference
 from onnxtool.experiment.shrink import minimal, nearest, shrink
 from onnxtool.experiment.trials import Trials
@@ -25,6 +25,8 @@ class FailingPiece:
     again: Callable[[Graph, Feeds], FailingPiece | None]
     expected: dict[str, Any] = field(default_factory=dict)  # only where the numbers are at fault
     tolerance: float = 0.0
+    parts: bool = False  # whether small parts of the outputs count at their own scale
+    backend: Backend | None = None  # the one that gave the wrong numbers, with the flags that it had
     impossible: bool = False  # the backend answers where it should raise an error
     test: str = ""  # Python that fails for a fault which shows in neither an error nor the numbers
 
@@ -65,6 +67,7 @@ class WrongNumbers:
     reference: Trials
     error: float
     tolerance: float | None
+    parts: bool = False
 
     def __call__(self, graph: Graph, inputs: Feeds) -> FailingPiece | None:
         answer = self.reference.run(graph, inputs)
@@ -73,7 +76,10 @@ class WrongNumbers:
     def against(self, graph: Graph, inputs: Feeds, expected: Mapping[str, Any]) -> FailingPiece | None:
         if not (ran := self.trials.run(graph, inputs)).ok:
             return None
-        gaps = {n: difference(ran.value.get(n), x, tolerance=self.tolerance) for n, x in expected.items()}
+        gaps = {
+            n: difference(ran.value.get(n), x, tolerance=self.tolerance, parts=self.parts)
+            for n, x in expected.items()
+        }
         off = {
             name: gap for name, gap in gaps.items() if not gap.ok and gap.error * JUMP >= min(self.error, 1)
         }
@@ -81,7 +87,8 @@ class WrongNumbers:
             return None
         log = "\n".join(filter(None, [ran.text, *(f"{name}: {gap}" for name, gap in off.items())]))
         tolerance = max(gap.tolerance for gap in off.values())  # integers are held to none anyway
-        return FailingPiece(graph, dict(inputs), log, self, {name: expected[name] for name in off}, tolerance)
+        right = {name: expected[name] for name in off}
+        return FailingPiece(graph, dict(inputs), log, self, right, tolerance, self.parts, self.trials.backend)
 
 
 def smallest(culprits: Sequence[Node], among: Sequence[Node], show: Show) -> FailingPiece | None:

@@ -32,6 +32,8 @@ from onnxtool.graph.sizes import Shapes, with_shapes
 from onnxtool.graph.types import is_float
 from onnxtool.model import Model, load
 
+Metric = Callable[[dict[str, Any], dict[str, Any]], Any]
+
 
 class Setup:
     """`model` is the user's own, and `graph` is what the backend gets: that model with the given sizes."""
@@ -46,6 +48,7 @@ class Setup:
         seed: int = 0,
         reference: Any = None,
         tolerance: float | None = None,
+        metric: Metric | None = None,
         timeout: float | None = TIMEOUT,
         memory: int | str | None = None,
     ) -> None:
@@ -54,6 +57,11 @@ class Setup:
             raise InputError(f"`seed` is a whole number from 0 up, not {seed!r}.")
         if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
             raise InputError(f"`tolerance` is a share of the largest value, such as 0.01, not {tolerance!r}.")
+        if metric is not None and not callable(metric):
+            raise InputError(
+                f"`metric` is a function of the actual and the expected outputs, not {metric!r}."
+            )
+        self.metric: Metric | None = metric
         self.model: Model = load(model)
         self.graph: Graph = with_shapes(self.model.graph, shapes) if shapes else self.model.graph
         self.trials: Trials = Trials(resolve(backend, self.graph), limits)
@@ -129,7 +137,14 @@ class Setup:
         twin = copy.copy(self)
         twin.model, twin.graph, twin.notes = Model(graph), graph, []
         twin.untested = Untested()
+        twin.metric = None  # it is about the outputs of the whole model
         twin.samples = [dict(sample or {}) for sample in (feeds, *more)]
+        return twin
+
+    def on(self, backend: Backend, feeds: Feeds) -> Setup:
+        """The same model and options, for one sample on this backend."""
+        twin = copy.copy(self)
+        twin.trials, twin.samples = self.trials.on(backend), [dict(feeds)]
         return twin
 
     def within(self, seconds: float) -> Setup:

@@ -16,11 +16,12 @@ from onnxtool.backends.references import as_typed
 from onnxtool.core import progress
 from onnxtool.core.errors import ModelError
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.compare import noise
+from onnxtool.diagnose.compare import not_finite
 from onnxtool.diagnose.compare.excerpt import Excerpts
+from onnxtool.diagnose.compare.outputs import OutputTest, passes
 from onnxtool.diagnose.compare.trace import PATIENCE, trace_reference
-from onnxtool.experiment.closeness import Difference, difference, onnx_dtype, type_tolerance, worst
-from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.closeness import Difference, worst
+from onnxtool.experiment.setup import Metric, Setup
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph import mend
 from onnxtool.graph.cut import ancestors, cut
@@ -31,13 +32,12 @@ from onnxtool.graph.types import shape_of
 Outputs = dict[str, Any]
 
 _MAX_DOUBLED = 1 << 22  # elements of the inputs
-_ENOUGH_FOR_TIES = 100  # among fewer numbers, a tie cannot be told from a wrong way to round
 
 
 class Expected:
     """A model with inputs. Its outputs and inner values are computed when first needed."""
 
-    def __init__(self, graph: Graph, feeds: Feeds, setup: Setup) -> None:
+    def __init__(self, graph: Graph, feeds: Feeds, setup: Setup, metric: Metric | None = None) -> None:
         # The references are shown the plainest form: each minds other things.
         graph = mend.sorted_nodes(graph)
         if graph.proto.functions:
@@ -46,7 +46,21 @@ class Expected:
         self.graph = mend.unique_names(graph)
         self.feeds, self.setup, self.runners = feeds, setup, setup.references
         self.failures: dict[str, str] = {}  # why a reference could not run the model
+        self.metric = metric
+        self.others: list[Expected] = []  # the same model with the other samples
+        self._tests: dict[str | None, OutputTest] = {}
         self._answers: dict[Backend, Outputs | None] = {}
+
+    @classmethod
+    def of(cls, setup: Setup) -> Expected:
+        """The user's model with all its samples, and the user's test."""
+        first, *others = (cls(setup.graph, feeds, setup, setup.metric) for feeds in setup.samples)
+        first.others = others
+        return first
+
+    @property
+    def each(self) -> list[Expected]:
+        return [self, *self.others]
 
     @cached_property
     def excerpts(self) -> Excerpts:
@@ -67,6 +81,13 @@ class Expected:
             feeds = {name: feeds[name] if name in feeds else self.value(name) for name in piece.inputs}
         with progress.unlogged():
             return trials.run(graph, feeds)
+
+    def run_each(self, graph: Graph, trials: Trials) -> list[Outcome]:
+        """`run` for each sample."""
+        if self.random:
+            return [expected.run(graph, trials) for expected in self.each]
+        with progress.unlogged():
+            return trials.run_each(graph, [expected.feeds for expected in self.each])
 
     def _answer(self, runner: Backend, *, hurried: bool = False) -> Outputs | None:
         if runner not in self._answers:
@@ -100,6 +121,10 @@ class Expected:
         return [
             name for name, y in outputs.items() if isinstance(y, np.ndarray) and y.size and (y != y).all()
         ]
+
+    @property
+    def is_finite(self) -> bool:
+        return not (self.first and not_finite.count(self.first[1]))
 
     @cached_property
     def doubled(self) -> Expected | None:
@@ -141,39 +166,36 @@ class Expected:
         value = self.graph.main.values.get(name)
         return self._values.get(value) if value else None
 
-    def gap(self, actual: Outputs, tolerance: float | None, floor: float) -> tuple[str, Difference]:
-        """How far `actual` is from the first reference, or from another one if it agrees with that."""
+    def gap(
+        self, actual: Outputs, floor: float, precision: str | None = None, *, closely: bool = False
+    ) -> tuple[str, Difference]:
+        """How far `actual` is from the first reference, or from another one if it agrees with that.
+
+        `floor` is the error that lossy steps explain, and `precision` the format of the run.
+        """
         assert self.first
         name, outputs = self.first
-        gap = self._gap(actual, outputs, tolerance, floor)
-        for runner in self.runners if not gap.ok else ():
-            other = self._answer(runner, hurried=True)
-            if other is not None and (second := self._gap(actual, other, tolerance, floor)).ok:
-                return f"{runner.name} ({name} disagrees)", second
+        if not (gap := self._gap(actual, outputs, floor, precision, closely)).ok:
+            for runner in self.runners:
+                other = self._answer(runner, hurried=True)
+                if (
+                    other is not None
+                    and other is not outputs
+                    and (second := self._gap(actual, other, floor, precision, closely)).ok
+                ):
+                    return f"{runner.name} ({name} disagrees)", second
         return name, gap
 
-    def _gap(self, actual: Outputs, expected: Outputs, tolerance: float | None, floor: float) -> Difference:
-        """`floor` is the error that lossy steps explain. It widens the tolerance of the finer types."""
-
-        def of(name: str, item: Any) -> Difference:
-            if tolerance is not None or not floor or not isinstance(item, np.ndarray):
-                return difference(actual.get(name), item, tolerance=tolerance)
-            gap = difference(
-                actual.get(name), item, tolerance=max(type_tolerance(onnx_dtype(item.dtype)), floor)
-            )
-            maker = self.graph.main.values[name].producer
-            if gap.ok or not maker or item.dtype.kind not in "iu" or item.size < _ENOUGH_FOR_TIES:
-                return gap
-            return (
-                replace(gap, tolerance=gap.error) if noise.is_tie(maker, actual.get(name), item, gap) else gap
-            )
-
-        return worst(of(name, item) for name, item in expected.items())
-
-    @cached_property
-    def coarseness(self) -> float:
-        """The error at the outputs that the quantizers and narrow types before them explain."""
-        arrays = ((value, x) for value, x in self._values.items() if isinstance(x, np.ndarray))
-        own = {value: Difference(0, 0, type_tolerance(onnx_dtype(x.dtype))) for value, x in arrays}
-        allowed = noise.allowances(self.excerpts, own, {})
-        return max((allowed.get(value, 0.0) for value in self.graph.outputs), default=0.0)
+    def _gap(
+        self, actual: Outputs, expected: Outputs, floor: float, precision: str | None, closely: bool
+    ) -> Difference:
+        floor = floor if self.setup.given_tolerance is None else 0.0
+        if precision not in self._tests:
+            self._tests[precision] = OutputTest(self.setup, self.excerpts, precision)
+        gaps = self._tests[precision].gaps(actual, expected, self.feeds, closely=closely, floor=floor)
+        gap = worst(gaps.values())
+        if not self.metric:
+            return gap
+        if passes(self.metric, actual, expected):
+            return replace(gap, tolerance=max(gap.tolerance, gap.error))
+        return replace(gap, tolerance=-1.0, mismatch=f"{gap}, which fails your metric")

@@ -7,6 +7,7 @@ from typing import Any
 from onnxtool.core import progress
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
+from onnxtool.experiment.setup import Metric
 from onnxtool.graph.sizes import Shapes
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.session import Repair
@@ -21,6 +22,7 @@ def fix(
     seed: int = 0,
     reference: Any = None,
     tolerance: float | None = None,
+    metric: Metric | None = None,
     rules: Registry | None = None,
     timeout: float | None = TIMEOUT,
     memory: int | str | None = None,
@@ -39,6 +41,7 @@ def fix(
             seed=seed,
             reference=reference,
             tolerance=tolerance,
+            metric=metric,
             rules=rules,
             timeout=timeout,
             memory=memory,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from onnxtool.core import progress
+from onnxtool.core.process import Outcome
 from onnxtool.diagnose.check.diagnosis import Diagnosis
-from onnxtool.diagnose.compare.result import CompareResult
-from onnxtool.diagnose.compare.verb import Survey
+from onnxtool.diagnose.compare.survey import Survey
 from onnxtool.experiment.closeness import Difference
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.setup import Setup
@@ -27,6 +26,9 @@ class Assessment:
     gap: Difference | None = None
     reference: str = ""
     runner: str = ""  # what ran the model for `gap`
+    precision: str | None = None  # the narrow format that the backend computed in
+    too_narrow: bool = False  # the outputs are off in that format, whatever they are in the model's own types
+    flags: tuple[str, ...] = ()  # those with which they are right
     resized: bool = False  # whether the rewrite also holds with the open sizes doubled
 
 
@@ -34,6 +36,7 @@ class Judge:
     def __init__(self, setup: Setup) -> None:
         self.setup, self.trials, self.backend = setup, setup.trials, setup.backend
         self._runs = self.backend.runs_models and not self.backend.predicts
+        self._twin = self.backend.exact()
         self._first: Diagnosis | None = None
 
     def refusals(self, graph: Graph) -> list[Fault]:
@@ -52,49 +55,83 @@ class Judge:
                 return True
             if expected is None or not self._runs:
                 return not self.trials.compile(graph).ok
-            outcome = expected.run(graph, self.trials)
-        if not outcome.ok or not expected.first:
-            return not outcome.ok
-        return not expected.gap(outcome.value, self.setup.tolerance, 0.0)[1].ok
+            seen = self._run(graph, expected, 0.0, closely=True)
+        return not seen.ran or seen.matched is False
 
     def assess(
         self, graph: Graph, expected: Expected | None, floor: float, *, blame: bool = True
     ) -> Assessment:
-        """`floor` is the error that lossy steps explain. Without `blame`, wrong numbers are not traced."""
+        """`floor` is the error that lossy steps explain. Without `blame`, wrong numbers are not traced.
+
+        A format that is too narrow is nothing that a rewrite mends, so it is left to `last_faults`.
+        """
         with progress.unlogged():
-            outcome = expected.run(graph, self.trials) if self._runs and expected else None
+            seen = self._run(graph, expected, floor, closely=blame) if self._runs and expected else None
             # A run with the random nodes cut away says nothing of whether they compile.
-            if (
-                outcome is None
-                or not outcome.ok
-                or (expected and expected.random)
-                or self.backend.accelerator
-            ):
+            if seen is None or not seen.ran or (expected and expected.random) or self.backend.accelerator:
                 faults = self.refusals(graph)
-                if faults or outcome is None:
+                if faults or seen is None:
                     compiles = all(fault.stage == "placement" for fault in faults)
                     seen = Assessment(faults, None if self.backend.predicts else compiles)
                     return seen if faults else self.on_reference(seen, graph, expected, floor)
             assert expected
-            seen = Assessment(compiled=True, ran=outcome.ok, runner=self.backend.name)
-            if outcome.ok and not expected.first:
-                return seen
-            if outcome.ok:
-                seen.reference, seen.gap = expected.gap(outcome.value, self.setup.tolerance, floor)
-                seen.matched = seen.gap.ok
-            if blame and not seen.matched:
-                self._investigate(seen, graph, expected, outcome.value, floor)
+            if blame and (not seen.ran or seen.matched is False):
+                survey = self._survey(graph, expected)
+                if seen.ran and not survey.backend_faults:  # no node is wrong, so rounding has more room
+                    return self._run(graph, expected, floor, closely=False)
+                seen.faults = [fault for fault in survey.backend_faults if fault.cause != "precision"]
             return seen
 
-    def _investigate(
-        self, seen: Assessment, graph: Graph, expected: Expected, actual: Any, floor: float
-    ) -> None:
-        survey = Survey(self.setup.about(graph, expected.feeds))
-        compared = CompareResult(survey.run(), survey.diagnosis)
-        seen.faults = compared.faults
-        if seen.ran and compared.ok and compared.coarseness > floor:  # such as the steps of quantized numbers
-            seen.reference, seen.gap = expected.gap(actual, self.setup.tolerance, compared.coarseness)
+    def last_faults(self, seen: Assessment, graph: Graph, expected: Expected) -> list[Fault]:
+        """What is wrong with a model that needs no more rewrites: its precision, or NaN in its outputs."""
+        spoilt = not expected.metric and not all(each.is_finite for each in expected.each)
+        if not seen.ran or not (seen.too_narrow or spoilt):
+            return []
+        with progress.unlogged():
+            survey = self._survey(graph, expected)
+        seen.flags = survey.flags
+        if any(fault.cause == "precision" for fault in survey.faults):
+            seen.matched = False
+        return survey.faults
+
+    def _run(self, graph: Graph, expected: Expected, floor: float, *, closely: bool) -> Assessment:
+        """Run every sample. Where the backend has an exact twin, that one's numbers must match."""
+        outcomes = expected.run_each(graph, self.trials)
+        seen = Assessment(compiled=True, ran=all(o.ok for o in outcomes), runner=self.backend.name)
+        if not seen.ran:
+            return seen
+        seen.precision = self.backend.precision_of(outcomes[0])
+        self._match(seen, expected, outcomes, floor, seen.precision, closely)
+        if seen.matched is None or (seen.matched and not seen.precision):
+            return seen
+        seen.too_narrow = bool(seen.precision) and not seen.matched
+        exact = expected.run_each(graph, self.trials.on(self._twin)) if self._twin else []
+        if exact and all(outcome.ok for outcome in exact):
+            strict = self._match(replace(seen), expected, exact, floor, None, closely)
+            if not (seen.matched and strict.matched):
+                return replace(strict, too_narrow=not seen.matched)
+        return seen
+
+    def _match(
+        self,
+        seen: Assessment,
+        expected: Expected,
+        outcomes: list[Outcome],
+        floor: float,
+        precision: str | None,
+        closely: bool,
+    ) -> Assessment:
+        pairs = zip(expected.each, outcomes, strict=True)
+        found = [each.gap(ran.value, floor, precision, closely=closely) for each, ran in pairs if each.first]
+        if found:
+            seen.reference, seen.gap = max(found, key=lambda pair: (not pair[1].ok, pair[1].error))
             seen.matched = seen.gap.ok
+        return seen
+
+    def _survey(self, graph: Graph, expected: Expected) -> Survey:
+        setup = self.setup.about(graph, *(each.feeds for each in expected.each))
+        setup.metric = expected.metric
+        return Survey(setup).run()
 
     def on_reference(
         self, seen: Assessment, graph: Graph, expected: Expected | None, floor: float
@@ -103,9 +140,8 @@ class Judge:
         if expected is None or not expected.first:
             return seen
         for runner in expected.runners:
-            outcome = expected.run(graph, self.trials.on(runner))
-            if outcome.ok:
-                seen.reference, seen.gap = expected.gap(outcome.value, self.setup.given_tolerance, floor)
-                seen.matched, seen.runner = seen.gap.ok, runner.name
-                break
+            outcomes = expected.run_each(graph, self.trials.on(runner))
+            if all(outcome.ok for outcome in outcomes):
+                seen.runner = runner.name
+                return self._match(seen, expected, outcomes, floor, None, False)
         return seen

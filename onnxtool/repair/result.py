@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +28,8 @@ class FixResult(FaultsResult):
     """The `model`, the `steps` that made it, the `proof`, and the `problems` that are left in it.
 
     `proof` has True, False or None (not tested) for `checker`, `compiled`, `ran` and `matched`.
-    `history` holds each step with its models before and after.
+    `history` holds each step with its models before and after. If only a setting of the backend helps,
+    `ok` is false and `flags` holds it.
     """
 
     def __init__(
@@ -44,8 +46,13 @@ class FixResult(FaultsResult):
     ) -> None:
         """`seen` is None if the search was stopped."""
         self.history, self.predicted = list(history), setup.backend.predicts
+        self.flags = seen.flags if seen else ()
         claim, rest = self._claim(faults, stopped=seen is None)
         rest += setup.untested.remark if seen and seen.matched else ""
+        if seen and seen.precision:
+            rest = f" in {seen.precision}{rest}"
+        if self.flags:
+            rest += f"; tested with {shlex.join(self.flags)}, it works"
         notes = [*_account(setup.backend, seen, valid, expected), *remarks] if seen else []
         if lossy := dict.fromkeys(step.op for step in history if step.lossy):
             notes.append(f"Precision or range is lost at {', '.join(lossy)}.")
@@ -82,6 +89,7 @@ class FixResult(FaultsResult):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {
             "reference": self.reference,
+            "flags": list(self.flags),
             "predicted": self.predicted,
             "proof": self.proof,
             "steps": self.steps.to_dict("records"),

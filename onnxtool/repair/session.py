@@ -18,7 +18,7 @@ from onnxtool.diagnose.reduce.result import Reproducer
 from onnxtool.diagnose.reduce.verb import reproducer
 from onnxtool.experiment.failure import short_reason
 from onnxtool.experiment.fault import Fault, rows_of
-from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.setup import Metric, Setup
 from onnxtool.graph import schemas
 from onnxtool.graph.analysis.validation import onnx_objection, structure_faults
 from onnxtool.graph.graph import Graph
@@ -75,9 +75,6 @@ class _Stage:
         progress.report(f"Testing on {self.judge.backend.name}")
         expected = self.state.expected
         assessment = self.judge.assess(graph, expected, self.state.floor)
-        if assessment.matched is False and assessment.ran is None and expected:
-            # Each rewrite passed alone, but in coarse numbers any other rounding is a whole step.
-            self.judge.on_reference(assessment, graph, expected, max(self.state.floor, expected.coarseness))
         if not assessment.faults and self.complaint:
             said = self.complaint.partition("==>")[0].strip().rstrip(".")
             message = f"{model_moves.CHECKER} refuses the model: {said}."
@@ -93,7 +90,11 @@ class _Stage:
         assert self.state.expected and assessment.gap
         if (doubled := self.state.expected.doubled) is None:
             return
-        floor = max(self.state.floor, assessment.gap.tolerance)
+        floor = (
+            self.state.floor
+            if self.state.expected.metric
+            else max(self.state.floor, assessment.gap.tolerance)
+        )
         again = self.judge.on_reference(Assessment(), self.state.graph, doubled, floor)
         assessment.matched = assessment.resized = bool(again.matched)
         if not again.matched:
@@ -133,6 +134,7 @@ class Repair:
         seed: int = 0,
         reference: Any = None,
         tolerance: float | None = None,
+        metric: Metric | None = None,
         rules: Registry | None = None,
         timeout: float | None = TIMEOUT,
         memory: int | str | None = None,
@@ -147,6 +149,7 @@ class Repair:
             seed=seed,
             reference=reference,
             tolerance=tolerance,
+            metric=metric,
             timeout=timeout,
             memory=memory,
         )
@@ -163,7 +166,7 @@ class Repair:
             ]
         self._judge = Judge(setup)
         self._search = Search(self._judge, built_in.rules if rules is None else rules)
-        self._expected = Expected(setup.graph, setup.feeds, setup)
+        self._expected = Expected.of(setup)
         self._stages = [_Stage(self._judge, State(setup.graph, self._expected), history, setup.model)]
         self._declined: dict[Any, str] = {}
 
@@ -341,6 +344,8 @@ class Repair:
         """Why the numbers of a model without faults are still not known to be right."""
         assessment, expected = stage.assessment, self._expected
         said = "\n".join(f"{name}: {reason}" for name, reason in expected.failures.items())
+        if found := self._judge.last_faults(assessment, stage.state.graph, expected):
+            return found
         if assessment.matched is False:
             if assessment.ran is None and (found := magnifiers(expected, stage.state.graph)):
                 return found  # on a backend that runs, `compare` has looked for these

@@ -25,6 +25,12 @@ if TYPE_CHECKING:
 LISTED_ELEMENTS = 500
 
 
+def with_errors(result: CompareResult) -> CompareResult:
+    """For a background job: `errors` may run the model again, which must not hold up the page."""
+    _ = result.errors
+    return result
+
+
 class ErrorPlot(Panel):
     """`selected` is a position in the `errors` table. A click or an arrow key moves it."""
 
@@ -156,10 +162,11 @@ class ErrorsExplorer(Lasting, ipywidgets.VBox):
             "inputs": make_inputs(model.graph, shapes=shapes, seed=self.seed.value),
             "reference": setup.given_reference,
             "tolerance": setup.given_tolerance,
+            "metric": setup.metric,
             "timeout": setup.trials.limits.timeout,
             "memory": setup.trials.limits.memory,
         }
-        self.job.run(lambda: compare(model, setup.backend, **options), title="Comparing", done=self._show)
+        self.job.run(lambda: with_errors(compare(model, setup.backend, **options)), title="Comparing", done=self._show)
 
     def close(self) -> None:
         for child in self.children:

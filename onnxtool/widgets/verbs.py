@@ -61,7 +61,9 @@ def _check(logs: tabs.LogPage, *args: Any, **options: Any) -> Any:
 def _compare(logs: tabs.LogPage, *args: Any, **options: Any) -> Any:
     from onnxtool.diagnose.compare.verb import compare
 
-    return compare(*args, **options)
+    from onnxtool.widgets.errors import with_errors
+
+    return with_errors(compare(*args, **options))
 
 
 VERBS = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from onnxtool.backends import catalog
+from onnxtool.backends.base import Backend
 from onnxtool.core import progress, wiring
 from onnxtool.core.display import count
 from onnxtool.core.errors import InputError, did_you_mean
@@ -48,17 +49,25 @@ def matrix(
     """
     folder = None if out is None else Path(out).expanduser().absolute()
     with progress.shown():
-        targets = schedule.targets(backends or catalog.runtimes())
+        given = schedule.targets(backends or catalog.runtimes())
+        twins = {target.name: twin for target in given if (twin := _at_float32(target.backend))}
+        targets = schedule.targets([twins.get(target.name, target.backend) for target in given])
         saved = folder and ReportFolder(
             folder, "matrix", _TABLES, prefix="matrix-", protect=read_for((), targets)
         )
         options = Options(suite.running, seconds(timeout))
         run = schedule.Run(_choose(suite.cases(), ops), lambda _: targets, options, fresh=fresh)
         run.complete(folder, executor=executor, jobs=jobs)
-        result = MatrixResult(run.rows, schedule.versions(targets), reused=run.reused)
+        result = MatrixResult(run.rows, schedule.versions(targets), reused=run.reused, exact=list(twins))
         if saved:
             result._save_all(saved)
         return result
+
+
+def _at_float32(backend: Backend) -> Backend | None:
+    """The suite asks whether an op is right, which a narrow format would blur, unless the user chose one."""
+    chosen = {flag.partition("=")[0] for flag in backend.flags}
+    return None if any(flag.partition("=")[0] in chosen for flag in backend.exact_flags) else backend.exact()
 
 
 def _choose(cases: list[suite.Case], ops: Iterable[str] | str | None) -> list[suite.Case]:
@@ -75,7 +84,9 @@ def _choose(cases: list[suite.Case], ops: Iterable[str] | str | None) -> list[su
 class MatrixResult(Reported):
     """The tables `ops`, `cases` and `totals`. `ok` says that every case passed."""
 
-    def __init__(self, rows: list[Row], backends: Mapping[str, str], *, reused: int = 0) -> None:
+    def __init__(
+        self, rows: list[Row], backends: Mapping[str, str], *, reused: int = 0, exact: Collection[str] = ()
+    ) -> None:
         self.reused = reused
         self._cases = list(map(_case, rows))
         groups: dict[tuple[str, str], tally.Table] = {}
@@ -86,7 +97,7 @@ class MatrixResult(Reported):
         scores = (
             f"{t['compiles']:,} compile on {t['backend']}"
             if t["right"] is None
-            else f"{t['right']:,} right on {t['backend']}"
+            else f"{t['right']:,} right on {t['backend']}{' at float32' if t['backend'] in exact else ''}"
             for t in self._totals
         )
         size = count(len({row.entry.name for row in rows}), "case")
@@ -156,7 +167,7 @@ def _case(row: Row) -> dict[str, Any]:
     # A backend that only compiles says nothing of the later steps.
     passed = [True] * reached + [bool(verdict.ok)] + [None if verdict.ok else False] * (2 - reached)
     return {
-        "op": case.op + _EXPANDED * case.expanded,
+        "op": case.op + (_EXPANDED if case.expanded else ""),
         "case": case.name,
         "backend": row.backend,
         "opset": row.facts.opset,

@@ -14,7 +14,7 @@ from onnx import TensorProto, numpy_helper
 
 from onnxtool.backends.base import Backend
 from onnxtool.core import progress, worker
-from onnxtool.experiment.closeness import difference, onnx_dtype, type_tolerance
+from onnxtool.experiment.closeness import difference, format_tolerance, onnx_dtype, type_tolerance
 from onnxtool.graph.analysis.evaluate import RANDOM_OPS
 from onnxtool.graph.index import standard
 from onnxtool.graph.types import is_float
@@ -113,15 +113,17 @@ def running(job: Job, model: Model, backend: Backend) -> Verdict:
         return (
             replace(verdict_of(ran, backend), stage="run") if compiled.ok else verdict_of(compiled, backend)
         )
+    precision = backend.precision_of(ran)
+    known_error = backend.tolerance or (format_tolerance(precision) if precision else 0.0)
     for output, expected in zip(graph.outputs, case.outputs, strict=False):
-        if wrong := _wrong(case, backend, ran.value.get(output.name), expected):
+        if wrong := _wrong(case, known_error, ran.value.get(output.name), expected):
             return Verdict("wrong", "numbers", f"{output.name}: {wrong}")
     return Verdict("ok", "numbers")
 
 
-def _wrong(case: Case, backend: Backend, actual: Any, expected: Any) -> str:
+def _wrong(case: Case, known_error: float, actual: Any, expected: Any) -> str:
     # The suite states one tolerance for all types, which is less than one step of the narrow ones.
     dtypes = filter(is_float, (onnx_dtype(array.dtype) for array in _arrays(expected)))
-    tolerance = max(case.tolerance, backend.tolerance or 0, *map(type_tolerance, dtypes))
+    tolerance = max(case.tolerance, known_error, *map(type_tolerance, dtypes))
     found = difference(actual, expected, tolerance=tolerance)
     return found.mismatch if case.random else "" if found.ok else str(found)

@@ -18,7 +18,7 @@ from onnxtool.backends.build import Build
 from onnxtool.backends.iree import driver
 from onnxtool.backends.links import MAX_LINE
 from onnxtool.backends.program import Program
-from onnxtool.core import worker
+from onnxtool.core import cleanup, process, progress, worker
 from onnxtool.core.errors import BackendError, InputError, OnnxToolError
 from onnxtool.core.process import Outcome
 from onnxtool.graph.analysis.validation import onnx_objection
@@ -33,6 +33,8 @@ _DEFAULTS = {
     "--iree-llvmcpu-target-cpu": "host",
     "--iree-input-demote-f64-to-f32": "false",  # a demoted module compiles, then fails on its own outputs
 }
+# Those of them for which IREE has another default, as a headline states them.
+_DEPARTURES = {"--iree-llvmcpu-target-cpu": "host CPU", "--iree-input-demote-f64-to-f32": "float64 kept"}
 _OPSET = "--opset-version"  # the importer's flag; all others are the compiler's
 _TAG = "onnxtool-node-"
 _POSITION = re.compile(r"\.mlir:(\d+):\d+")
@@ -53,6 +55,13 @@ class Iree(Program):
 
     def prepare(self) -> None:
         self.version()
+        if said := _objection(tuple(_take_opset(self.flags)[1])):
+            raise InputError(f"IREE refuses a flag: {said} `iree-compile --help` lists them.")
+
+    def title(self) -> str:
+        given = {flag.partition("=")[0] for flag in self.flags}
+        ours = [words for flag, words in _DEPARTURES.items() if flag not in given]
+        return f"{super().title()} ({', '.join(ours)})" if ours else super().title()
 
     def version(self) -> str:
         return _version("iree-base-compiler")
@@ -142,6 +151,17 @@ def _version(package: str) -> str:
         raise BackendError(
             f"IREE is not installed ({package} is missing). Get it with `{_INSTALL}`."
         ) from None
+
+
+@functools.cache
+def _objection(flags: tuple[str, ...]) -> str:
+    """What the compiler says against flags. It reads them before it looks for its input."""
+    if not flags:
+        return ""
+    with progress.unlogged(), cleanup.scratch() as folder:
+        outcome = process.run([_compiler(), str(folder / "absent.mlir"), *flags], timeout=worker.TIMEOUT)
+    refusal = re.search(r"(Unknown command line argument '.*?'\.)|(for the -\S+ option: .*)", outcome.log)
+    return refusal[0] if refusal else ""
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from onnxtool.backends.base import Named
@@ -22,6 +23,7 @@ _NOISE = re.compile(
     r"|-- .* with a message:|-- Conversion is failed|To facilitate the conversion"
     r"|While validating (ONNX )?node"
 )
+_FLOAT32 = "INFERENCE_PRECISION_HINT=f32"
 _HALF = "--compress_to_fp16"
 _NO_RULE = re.compile(
     r"(?:No conversion rule found for|does not support the following ONNX) operations: (.*)"
@@ -50,21 +52,40 @@ class OpenVino(Runtime):
     def __init__(self, device: str = "CPU") -> None:
         self.device = device.upper()
         self.name = "openvino" if self.device == "CPU" else f"openvino:{self.device}"
+        if "NPU" not in self.device:  # which has no float32
+            self.exact_flags = (_FLOAT32, "DYNAMIC_QUANTIZATION_GROUP_SIZE=0")
 
     def prepare(self) -> None:
         super().prepare()
-        devices = self.installed()["devices"]
-        known = {"AUTO", "HETERO", "MULTI", *devices, *(device.partition(".")[0] for device in devices)}
-        if missing := [name for name in re.split("[:,]", self.device) if name not in known]:
+        config = self.settings()["config"]
+        if self.device != "CPU" and (said := self._objection({})):
+            devices = self.installed()["devices"]
+            known = {"AUTO", "HETERO", "MULTI", "BATCH", *devices, *(d.partition(".")[0] for d in devices)}
+            named = re.split("[:,]", re.sub(r"\(\d+\)|,?-[\w.]+", "", self.device))
+            missing = [name for name in named if name and name not in known]
+            problem = f"finds no device {missing[0]} here" if missing else f"cannot use {self.device}: {said}"
             raise BackendError(
-                f"OpenVINO finds no device {missing[0]} here. "
-                f"Install its driver, or choose from: {', '.join(devices)}."
+                f"OpenVINO {problem}. Install its driver, or choose from: {', '.join(devices)}."
+            )
+        if config and (said := self._objection(config)):
+            raise InputError(
+                f"OpenVINO refuses a setting for {self.device}: {said}. Correct it or leave it out."
             )
 
+    def _objection(self, config: dict[str, str]) -> str:
+        outcome = self.ask("objection", self.device, config)
+        return self.reason(replace(outcome, message=outcome.value) if outcome.ok else outcome).rstrip(".")
+
     def settings(self) -> dict[str, Any]:
-        # Some processors default to 16-bit floats and quantized activations, which would hide real faults.
-        exact = {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0"}
-        return {"device": self.device, "config": (exact if self.device == "CPU" else {}) | self._parsed()[0]}
+        return {"device": self.device, "config": self._parsed()[0]}
+
+    def identity(self) -> str:
+        return f"{super().identity()} at its defaults"  # verdicts stored without these words are for float32
+
+    def precision_of(self, outcome: Outcome) -> str | None:
+        # At float32, a narrow kernel is one that the model asks for.
+        name, _, float32 = _FLOAT32.partition("=")
+        return None if self.settings()["config"].get(name) == float32 else super().precision_of(outcome)
 
     def _parsed(self) -> tuple[dict[str, str], bool]:
         """The properties to compile with, and whether to store the weights as float16."""

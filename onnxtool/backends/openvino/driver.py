@@ -10,6 +10,9 @@ import numpy as np
 
 # The element types that numpy lacks, with their numbers in ONNX.
 _PACKED = {"bf16": 16, "f8e4m3": 17, "f8e5m2": 19, "u4": 21, "i4": 22, "f4e2m1": 23, "f8e8m0": 24, "u2": 25}
+_NARROW = {"bf16": "bfloat16", "f16": "float16"}
+_CARRIERS = {"Input", "Output", "Const", "Convert", "Reorder"}  # kernels that compute nothing
+_OPAQUE = {"If", "TensorIterator", "Loop"}  # kernels that do not show those inside them
 
 
 def _library() -> Any:
@@ -30,6 +33,42 @@ def describe() -> dict[str, Any]:
 
 def load(path: str, device: str, config: dict[str, str]) -> Any:
     return core().compile_model(core().read_model(path), device, config)
+
+
+def facts(compiled: Any) -> dict[str, Any]:
+    """The narrow format in use, if any. A device may ignore the hint, so the kernels are asked."""
+    try:
+        kernels = [kernel.get_rt_info() for kernel in compiled.get_runtime_model().get_ordered_ops()]
+        used = {(k["layerType"].astype(str), k["runtimePrecision"].astype(str)) for k in kernels}
+    except RuntimeError:  # not every device shows them
+        used = set()
+    formats = {precision for kind, precision in used if kind not in _CARRIERS}
+    if not used or any(kind in _OPAQUE for kind, _ in used):
+        devices = _devices(compiled)
+        formats |= {core().get_property(name, "INFERENCE_PRECISION_HINT").get_type_name() for name in devices}
+    return {"precision": next((name for short, name in _NARROW.items() if short in formats), None)}
+
+
+def _devices(compiled: Any) -> list[str]:
+    used = compiled.get_property("EXECUTION_DEVICES")
+    return [name.strip("()") for name in ([used] if isinstance(used, str) else used)]
+
+
+def objection(device: str, config: dict[str, str]) -> str:
+    """What OpenVINO says against a device or its settings, whatever the model; empty if nothing."""
+    library = _library()
+    given = library.opset8.parameter([1, 4], np.float32)
+    model = library.Model([library.opset8.relu(given)], [given])
+    try:
+        compiled = core().compile_model(model, device, config)
+        if (chooser := device.partition(":")[0]) in ("AUTO", "MULTI", "HETERO"):
+            # These drop without a word what the device that they choose does not know.
+            own = core().get_property(chooser, "SUPPORTED_PROPERTIES")
+            passed = {name: value for name, value in config.items() if name not in own}
+            core().compile_model(model, _devices(compiled)[0], passed)
+    except RuntimeError as error:
+        return str(error)
+    return ""
 
 
 def run(compiled: Any, inputs: dict[str, Any]) -> dict[str, Any]:
@@ -79,8 +118,7 @@ def convert(
     listed = operations(model.get_ordered_ops())
     print(f"Compiling {len(listed):,} operations for {device}")
     compiled = core().compile_model(model, device, config)
-    used = compiled.get_property("EXECUTION_DEVICES")
-    used = [used] if isinstance(used, str) else list(used)
+    used = _devices(compiled)
     devices = core().query_model(model, device, config) if len(used) > 1 else {}
     kernels = [
         {key: value.astype(str) for key, value in kernel.get_rt_info().items()}

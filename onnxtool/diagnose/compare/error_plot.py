@@ -21,7 +21,7 @@ _LOWEST, _HIGHEST = -8, 0  # powers of ten
 _MAX_DOTS = 500
 _MAX_LABELS = 4
 _BLUE, _AMBER, _RED, _GREY = "#3b7ddd", "#d98a1b", "#e5484d", "#8a8f98"
-_GUILTY = ("wrong", "ill-conditioned", "failed", "refused")
+_GUILTY = ("wrong", "ill-conditioned", "precision", "overflow", "failed", "refused")
 
 
 class Point(NamedTuple):

@@ -23,6 +23,7 @@ _COLUMNS = ["node", "name", "op", "tensor", "dtype", "shape", *_NUMBERS, "verdic
 def errors(scene: Investigation) -> pd.DataFrame:
     import pandas as pd
 
+    scene.look_inside()
     rows = []
     for node in scene.excerpts.nodes:
         for value in scene.excerpts.results(node):

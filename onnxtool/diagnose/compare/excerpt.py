@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -50,9 +51,16 @@ class Excerpts:
             not is_tensor(value.declared) for value in graph.inputs
         )
         self.random = {node for node in self.nodes if is_random(graph, node)}
-        # What a compiler can work out beforehand: from weights alone, or from them and the input sizes.
-        self.folded = known_before_running(graph, sized=lambda value: False)
-        self.fixed = known_before_running(graph, sized=lambda value: True)
+
+    @cached_property
+    def folded(self) -> Collection[Value]:
+        """What a compiler can work out beforehand from the weights alone."""
+        return known_before_running(self.graph, sized=lambda value: False)
+
+    @cached_property
+    def fixed(self) -> Collection[Value]:
+        """What it can work out from them and the sizes of the inputs."""
+        return known_before_running(self.graph, sized=lambda value: True)
 
     def results(self, node: Node) -> list[Value]:
         """The outputs of a node that something needs."""

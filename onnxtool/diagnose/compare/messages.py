@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from onnxtool.backends.base import Backend
+from onnxtool.core.display import count
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare.noise import Amplifier
@@ -83,6 +85,42 @@ def drift(outputs: list[Value], gap: Difference) -> Fault:
     names = listed(value.name for value in outputs)
     message = f"No node was found wrong, but small errors add up along the way: at {names}, {_result(gap)}."
     return _off("ill-conditioned", message, [], gap)
+
+
+def narrow(
+    node: Node, precision: str, own: Difference, alone: Difference, gap: Difference, *, overflows: bool
+) -> Fault:
+    how = f"overflows {precision}" if overflows else f"loses too much in {precision}: {_result(own)}"
+    message = f"{node.op} is right, but {how}. From that alone, at the outputs {_result(alone)}."
+    return _off("precision", message, [node], gap)
+
+
+def too_narrow(node: Node, precision: str, gap: Difference) -> Fault:
+    message = f"{node.op} is right, but its numbers do not fit {precision}: {_result(gap)}."
+    return _off("precision", message, [node], gap)
+
+
+def narrow_throughout(outputs: list[Value], precision: str, rounding: int, gap: Difference) -> Fault:
+    names = listed(value.name for value in outputs)
+    where = f"of {count(rounding, 'node')} " if rounding else ""
+    message = f"No node is wrong, but the rounding {where}to {precision} adds up: at {names}, {_result(gap)}."
+    return _off("precision", message, [], gap)
+
+
+def not_finite(node: Node, output: Value, dtype: str | None, *, shared: bool, made_up: bool) -> Fault:
+    """`dtype` is the type that the node overflows; None if it gives NaN, or has a pole."""
+    side = "the backend and the reference alike" if shared else "the reference, though not on the backend"
+    does = f"overflows {dtype}" if dtype else "gives NaN or infinity"
+    message = f"{node.op} is the first that {does}, so {output.name} holds NaN or infinity on {side}."
+    if made_up:
+        message += " The inputs were made up: pass real ones as `inputs`."
+    return Fault("numbers", "overflow", message, [node], error=math.inf)
+
+
+def fails_metric(gap: Difference) -> Fault:
+    return _off(
+        "wrong-result", f"The outputs fail your `metric`, but no node is wrong: {_result(gap)}.", [], gap
+    )
 
 
 def untraced(gap: Difference) -> Fault:

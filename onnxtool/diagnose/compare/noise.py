@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from onnxtool.diagnose.compare.excerpt import Excerpts, Known
 from onnxtool.experiment.closeness import JUMP, Difference, onnx_dtype, type_tolerance
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import bits, is_float
+from onnxtool.graph.types import DTYPES, bits, dtype_of, is_float
 
-QUANTIZED = 0.15  # the error that flipped roundings add up to behind a quantizer
+QUANTIZED = 0.15  # beyond this, flipped roundings behind a quantizer are a finding even if they explain it
 _TIES = 0.05  # the share of a quantizer's results that may round the other way
 # These work on the exact value, so that equal inputs must give equal results however touchy they are.
 _EXACT = {"Cast", "CastLike", "Ceil", "Floor", "Mod", "Round", "Sign", "Hardmax", "Shrink", "ThresholdedRelu"}
@@ -25,19 +26,19 @@ def quantizes(node: Node) -> bool:
     )
 
 
-def allowances(excerpts: Excerpts, gaps: Mapping[Value, Difference], inputs: Known) -> dict[Value, float]:
-    """The tolerance of each value, given the coarsest type that its numbers have passed through."""
-    carried = {v: type_tolerance(onnx_dtype(x.dtype)) for v, x in inputs.items() if isinstance(x, np.ndarray)}
+def ceilings(excerpts: Excerpts) -> dict[Value, float]:
+    """The most that rounding excuses in each value, by the coarsest type that its numbers passed through."""
+    types = excerpts.graph.types
+    carried = {value: type_tolerance(dtype_of(value.declared) or 0) for value in excerpts.graph.inputs}
     allowed = {}
     for node in excerpts.nodes:
-        rounds = quantizes(node)
-        before = max([QUANTIZED * rounds, *(carried.get(value, 0.0) for value in node.reads)])
+        before = max([QUANTIZED if quantizes(node) else 0.0, *(carried.get(v, 0.0) for v in node.reads)])
         for value in node.writes:
-            own = gaps[value].tolerance if value in gaps else 0.0
+            own = type_tolerance(dtype_of(types.get(value)) or TensorProto.FLOAT)
             carried[value] = 0.0 if value in excerpts.fixed else max(own, before)
             # An index or a truth value is right or wrong; quantized numbers have an error like floats.
             counts = own or (before >= QUANTIZED and node.op not in ("ArgMax", "ArgMin", "TopK", "NonZero"))
-            allowed[value] = max(own, carried[value]) if counts else own
+            allowed[value] = carried[value] if counts else 0.0
     return allowed
 
 
@@ -89,6 +90,22 @@ def shaken(excerpts: Excerpts, node: Node, known: Known) -> dict[Value, Any]:
                 steps = np.nan_to_num(np.spacing(item)) * random.integers(-2, 3, item.shape) * (item != 0)
                 moved[value] = np.asarray(item + steps, item.dtype)
     return moved
+
+
+def narrowed(excerpts: Excerpts, node: Node, known: Known, precision: str) -> dict[Value, Any]:
+    """A node's floating-point inputs and weights, rounded to a narrow format."""
+    return rounded({v: known[v] if v in known else excerpts.graph.array(v) for v in node.reads}, precision)
+
+
+def rounded(items: Known, precision: str) -> dict[Value, Any]:
+    narrow = helper.tensor_dtype_to_np_dtype(DTYPES.get(precision, TensorProto.BFLOAT16))
+    with np.errstate(all="ignore"):
+        return {
+            value: x.astype(narrow).astype(x.dtype)
+            if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+            else x
+            for value, x in items.items()
+        }
 
 
 @dataclass

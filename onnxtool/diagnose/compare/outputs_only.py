@@ -6,7 +6,7 @@ from functools import partial
 from onnxtool.core.errors import InputError
 from onnxtool.diagnose.compare import messages
 from onnxtool.diagnose.compare.investigation import Investigation
-from onnxtool.diagnose.compare.trace import differences
+from onnxtool.diagnose.compare.trace import Trace
 from onnxtool.experiment.closeness import worst
 from onnxtool.experiment.failing_piece import FailingPiece, failing, smallest
 from onnxtool.experiment.inputs.given import make_inputs
@@ -18,7 +18,8 @@ class OutputsOnly(Investigation):
 
     def run(self, *, brief: bool = False) -> Investigation:
         if self.whole.ok:
-            self._compare_outputs()
+            if self.ends:
+                self.faults.append(messages.untraced(worst(self.ends.values())))
         elif self.compiles:
             named = self.trials.named(self.graph, self.whole)[:1]
             if named:
@@ -42,20 +43,15 @@ class OutputsOnly(Investigation):
             return None
         return failing(self.trials, failure, piece, inputs)
 
-    def _compare_outputs(self) -> None:
-        reference = self.panel.runners[0]
-        if reference.identity() == self.backend.identity():
+    def passes(self, answer: Trace | None, *, closely: bool = True) -> bool:
+        right = super().passes(answer, closely=False)
+        if (
+            right
+            and not self.precision
+            and self.panel.runners[0].identity() == self.backend.at_its_best().identity()
+        ):
             self.notes.append(
                 "Only OpenVINO reads IR. To check the numbers, name another device as `reference`."
             )
-            return
-        answer = self.trials.on(reference).run(self.graph, self.setup.feeds)
-        if not answer.ok:
-            return
-        outputs = [value for value in self.graph.outputs if value.name in answer.value]
-        self.expected.values.update({value: answer.value[value.name] for value in outputs})
-        self.expected.runners = dict.fromkeys(self.excerpts.nodes, reference)
-        actual = {value: self.whole.value.get(value.name) for value in outputs}
-        self.ends = differences(actual, self.expected.values, self.setup.tolerance)
-        if not (gap := worst(self.ends.values())).ok:
-            self.faults.append(messages.untraced(gap))
+            self.ends = {}
+        return right

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxtool.backends.base import Backend
+from onnxtool.backends.base import Backend, Feeds
 from onnxtool.backends.references import (
     as_typed,
     evaluator_first,
@@ -19,6 +19,7 @@ from onnxtool.diagnose.compare.excerpt import Excerpts, Known
 from onnxtool.diagnose.compare.trace import PATIENCE, Trace, trace_reference
 from onnxtool.experiment.closeness import Difference, difference, worst
 from onnxtool.experiment.setup import Setup
+from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 
 
@@ -44,6 +45,20 @@ class Panel:
         if self._impatient:
             self.runners.reverse()
 
+    def answers(self, graph: Graph, samples: Sequence[Feeds]) -> list[Trace | None]:
+        """The outputs for each sample, if the preferred reference can run the whole model."""
+        runner, outcomes = self.runners[0], []
+        if self._impatient:  # one at a time, or its timeout would be waited for once for each
+            trials = self.trials.on(runner).within(PATIENCE)
+            for sample in samples:
+                outcomes.append(trials.run(graph, sample))
+                if outcomes[-1].status == "timeout":
+                    runner = self.runners[1]
+                    break
+        if runner is not self.runners[0] or not self._impatient:
+            outcomes = self.trials.on(runner).run_each(graph, samples)
+        return [_as_trace(graph, runner, outcome) for outcome in outcomes]
+
     def trace(self, excerpts: Excerpts, inputs: Known) -> Trace:
         """Where no reference can run a node, the backend's own result lets the walk go on."""
         return trace_reference(
@@ -60,12 +75,20 @@ class Panel:
         return as_typed(runner, outcome.value, excerpts.graph) if outcome.ok else None
 
     def ask(
-        self, excerpts: Excerpts, node: Node, expected: Trace, actual: Known, tolerance: float | None
+        self,
+        excerpts: Excerpts,
+        node: Node,
+        expected: Trace,
+        actual: Known,
+        tolerance: float | None,
+        parts: bool,
     ) -> Opinions:
         """Put a disputed node to the references that have not spoken."""
 
         def gap(one: Known, other: Known) -> Difference:
-            return worst(difference(one[v], other[v], tolerance=tolerance) for v in excerpts.results(node))
+            return worst(
+                difference(one[v], other[v], tolerance=tolerance, parts=parts) for v in excerpts.results(node)
+            )
 
         opinions = Opinions()
         listed = {runner.name: runner for runner in self.runners}
@@ -98,3 +121,17 @@ class Panel:
         if all(runner in failures for runner in self.runners):
             return next(((r, failures[r]) for r in self.runners if objects_to_inputs(failures[r])), None)
         return None
+
+
+def _as_trace(graph: Graph, runner: Backend, outcome: Outcome) -> Trace | None:
+    if not outcome.ok or any(value.name not in outcome.value for value in graph.outputs):
+        return None
+    trace = Trace(
+        runners=dict.fromkeys(
+            (node for node in graph.order if node in graph.live and not node.is_constant), runner
+        )
+    )
+    trace.values.update(
+        as_typed(runner, {value: outcome.value[value.name] for value in graph.outputs}, graph)
+    )
+    return trace

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import shlex
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,9 +13,10 @@ from onnxtool.backends.base import Backend
 from onnxtool.core import wiring
 from onnxtool.core.display import count, html_card
 from onnxtool.core.errors import InputError, did_you_mean
-from onnxtool.diagnose.check.diagnosis import Diagnosis
 from onnxtool.diagnose.compare import error_plot, error_tables, messages
 from onnxtool.diagnose.compare.investigation import Investigation
+from onnxtool.diagnose.compare.outputs import Outputs, top_choices
+from onnxtool.diagnose.compare.survey import Survey
 from onnxtool.experiment.closeness import percent, worst
 from onnxtool.experiment.failure import short_reason
 from onnxtool.experiment.fault import Fault
@@ -32,37 +34,73 @@ class Pair(NamedTuple):
 
 
 class CompareResult(FaultsResult):
-    """`ok`, `problems`, the `errors` of every tensor, and the `inputs` and `reference` that were used."""
+    """`ok`, `problems`, the `errors` of every tensor, and the `inputs` and `reference` that were used.
 
-    def __init__(self, scene: Investigation, diagnosis: Diagnosis) -> None:
-        self._scene = scene
-        self.inputs = scene.setup.feeds
-        self.log = scene.whole.text
+    `precision` is the narrow format that the backend computed in, if any. `flags` are the settings with
+    which a model that is at fault was seen to match.
+    """
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._scene = survey, (scene := survey.scene)
+        setup = survey.setup
+        self._whole = survey.runs(setup.backend)[survey.scenes.index(scene)]
+        self.inputs, self.log, self.flags = scene.setup.feeds, self._whole.text, survey.flags
+        self.precision = scene.precision or setup.backend.precision_of(self._whole)
         used = [
             runner for runner, _ in scene.expected.shares().most_common() if scene.panel.is_reference(runner)
         ]
         self.reference = used[0].name if used else ""
-        faults = diagnosis.faults + scene.faults
+        faults, choices = survey.faults, self._choices()
         notes = [
             *_notes(scene, used),
+            *(f"{name}: {_differing(*counts)}." for name, counts in choices.items()),
+            *self._circumstances(faults),
             *scene.notes,
-            *scene.setup.notes,
-            *diagnosis.notes,
+            *setup.notes,
+            *survey.diagnosis.notes,
             *scene.backend.notes,
         ]
         claim, rest = self._claim([fault for fault in faults if fault.stage != "placement"])
         if (placed := diagnosis.fallbacks.claim(faults)) and faults:
             claim, rest = placed[0], f"{placed[1]}; it {claim.removesuffix(' on')}{rest}"
         if not faults:
-            if faults := scene.setup.inconclusive:
+            if faults := setup.inconclusive:
                 claim, rest = "runs on", ", but its numbers could not be checked"
-            rest = f"{rest}{scene.setup.untested.remark}"
-        super().__init__(scene.setup, faults, claim, notes, rest)
+            rest = f"{rest}{setup.untested.remark}"
+        if rest is None:
+            guilty = {node for fault in faults for node in fault.nodes}
+            rest = f": {count(len(guilty), 'node')} at fault" if guilty else ""
+        if self.precision:
+            rest = f" in {self.precision}{rest}"
+        if any(differing for differing, _ in choices.values()):
+            rest += f"; {_differing(*map(sum, zip(*choices.values(), strict=True)))}"
+        if self.flags:
+            rest += f"; it matches with {shlex.join(self.flags)}"
+        super().__init__(setup, faults, claim, notes, rest)
 
-    @property
-    def coarseness(self) -> float:
-        """The error at the outputs that quantizers and narrow types explain, for onnxtool's own parts."""
-        return max((self._scene.allowed.get(value, 0.0) for value in self.setup.graph.outputs), default=0.0)
+    def _choices(self) -> dict[str, tuple[int, int]]:
+        """For each output that looks like scores: the top-1 choices that differ, and how many there are."""
+        survey, found = self._survey, {}
+        runs: list[Outputs] = [run.value if run.ok else {} for run in survey.runs(survey.setup.backend)]
+        for value in survey.setup.graph.outputs:
+            pairs = zip(runs, survey.expected_outputs(), strict=False)
+            counts = [top_choices(value, actual.get(value.name), known.get(value)) for actual, known in pairs]
+            if rows := sum(rows for _, rows in counts):
+                found[value.name] = sum(differing for differing, _ in counts), rows
+        return found
+
+    def _circumstances(self, faults: list[Fault]) -> list[str]:
+        survey, scene, notes = self._survey, self._scene, []
+        if (samples := len(survey.setup.samples)) > 1:
+            shown = f"`inputs` and `errors` are those of sample {survey.scenes.index(scene) + 1}"
+            notes.append(f"Ran {count(samples, 'sample')}; {shown}.")
+        if self.precision and scene.backend is survey.twin:
+            notes.append(
+                f"The fault is not one of {self.precision}: it shows at float32, where `errors` were taken."
+            )
+        elif scene.test.cleared:
+            notes.append("At float32 no node is wrong.")
+        return notes
 
     def _claim(self, faults: list[Fault]) -> tuple[str, str | None]:
         """The headline's words before the backend, and those after it if they are not the count of nodes."""
@@ -72,21 +110,27 @@ class CompareResult(FaultsResult):
             return f"does not {verb} properly on" if scene.whole.ok else f"does not {verb} on", None
         if faults and all(fault.cause == "ill-conditioned" for fault in faults):
             return "gives other numbers on", ": rounding noise grows, but no node is wrong"
+        if faults and not self._survey.backend_faults:
+            return "overflows or gives NaN, tested on", None
+        if faults and all(fault.cause == "precision" for fault in faults):
+            return "loses accuracy on", f" ({worst(scene.ends.values())})"
         if faults:
             return "gives wrong numbers on", None
         if not scene.ends or (scene.excerpts.nodes and not self.reference):
             return "runs on", ", but its numbers could not be checked"
-        error = worst(scene.ends.values()).error
+        error = max(gap.error for each in self._survey.scenes for gap in each.ends.values())
         rest = " where it could be checked" if scene.unreferenced() else ""
         if self.reference == scene.backend.name:
             rest += ", but was only compared with itself"
         if disputed := sum(map(scene.panel.is_reference, scene.panel.pinned.values())):
             rest += f", though the references disagree on {count(disputed, 'node')}"
-        return "matches on", rest + (f" (off by {percent(error)})" if error else "")
+        return "passes your metric on" if scene.setup.metric else "matches on", rest + (
+            f" (off by {percent(error)})" if error else ""
+        )
 
     @cached_property
     def errors(self) -> pd.DataFrame:
-        """A row per tensor, in running order."""
+        """A row per tensor, in running order. Both sides may have to run again for it."""
         return error_tables.errors(self._scene)
 
     @property
@@ -104,7 +148,9 @@ class CompareResult(FaultsResult):
         value = named[tensor]
         if value.constant is not None:
             return Pair(*[scene.graph.array(value)] * 2)
-        untouched = scene.whole.value if scene.whole.ok else {}
+        untouched = self._whole.value if self._whole.ok else {}
+        if tensor not in untouched or value not in scene.expected.values:
+            scene.look_inside()
         actual = untouched[tensor] if tensor in untouched else scene.actual.values.get(value)
         return Pair(actual, scene.expected.values.get(value))
 
@@ -124,6 +170,8 @@ class CompareResult(FaultsResult):
 
         return super().to_dict() | {
             "reference": self.reference,
+            "precision": self.precision,
+            "flags": list(self.flags),
             "inputs": records(error_tables.described(self.inputs)),
             "errors": records(self.errors),
         }
@@ -135,8 +183,12 @@ class CompareResult(FaultsResult):
         return dict(zip(["Details"], super()._texts().values(), strict=False))
 
     def _repr_html_(self) -> str:
-        plot = error_plot.svg(self.errors)
+        plot = error_plot.svg(self.errors) if self._scene.looked_inside else ""
         return super()._repr_html_() + (html_card("Error along the graph", plot) if plot else "")
+
+
+def _differing(differing: int, rows: int) -> str:
+    return f"{differing:,} of {count(rows, 'top-1 choice')} {'differs' if differing == 1 else 'differ'}"
 
 
 def _is_blank(item: Any) -> bool:
@@ -182,6 +234,4 @@ def _notes(scene: Investigation, used: list[Backend]) -> list[str]:
     lost += [node for node in scene.actual.failures if node not in scene.marks]
     if lost:
         notes.append(f"{some(lost)} could not be run, and so could not be compared.")
-    if not scene.faults and any(not gap.ok for gap in scene.ends.values()):
-        notes.append("The outputs are held to the tolerance of the coarser numbers inside the model.")
     return notes

@@ -23,19 +23,20 @@ def smallest_run(
     expected: Trace,
     others: Collection[Node],
     whole: str | None,
+    tolerance: float | None,
+    parts: bool,
 ) -> FailingPiece | None:
     """`others` are the nodes to stay clear of. `whole` is the whole model's failure, if it is this one."""
     trials, known = setup.trials, expected.values
     among = [node for node in excerpts.nodes if node not in others]
     outputs = None
-    if fault.cause == "ill-conditioned":  # the noise comes from the nodes before it
+    if fault.cause == "ill-conditioned" and fault.nodes:  # the noise comes from the nodes before it
         before = ancestors(fault.nodes[0].writes)
         among, outputs = [node for node in among if node in before], excerpts.results(fault.nodes[0])
 
     def differs(excerpt: Excerpt) -> FailingPiece | None:
-        test = WrongNumbers(
-            trials, trials.on(expected.runners[fault.nodes[-1]]), fault.error, setup.tolerance
-        )
+        judge = expected.runners[fault.nodes[-1]] if fault.nodes else setup.references[0]
+        test = WrongNumbers(trials, trials.on(judge), fault.error, tolerance, parts)
         right = {name: known[value] for name, value in excerpt.outputs.items() if value in known}
         return test.against(excerpt.graph, excerpt.feeds, right)
 

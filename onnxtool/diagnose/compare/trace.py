@@ -7,12 +7,14 @@ Short stretches also bound the memory that exposed tensors take in the worker.
 from __future__ import annotations
 
 import itertools
+import math
 from collections import ChainMap, Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from onnx import TypeProto
 
 from onnxtool.backends.base import Backend
 from onnxtool.backends.references import as_typed
@@ -23,10 +25,12 @@ from onnxtool.diagnose.compare.values import Values
 from onnxtool.experiment.closeness import Difference, difference
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.index import Node, Value
+from onnxtool.graph.types import Dim, bits, dtype_of, shape_of
 
 PATIENCE = 30.0  # seconds for a reference that is preferred but not needed
-_STRETCH_BYTES = 256 << 20
-_SHORTEST, _FIRST, _LONGEST = 8, 64, 512
+_STRETCH_BYTES = 64 << 20
+_LONGEST = 512
+_UNSIZED = 1 << 20  # the least that is assumed of a tensor whose size only a run tells
 
 
 @dataclass
@@ -44,13 +48,16 @@ class Trace:
 def _walk(
     step: str,
     nodes: list[Node],
-    values: Values,
     together: Callable[[list[Node]], bool],
     alone: Callable[[Node], bool],
     *,
+    weight: Callable[[Node], int],
     single: Collection[Node] = (),
 ) -> None:
-    """Offer `nodes` to `together` in stretches. What it declines is split, down to calls of `alone`."""
+    """Offer `nodes` to `together` in stretches. What it declines is split, down to calls of `alone`.
+
+    `weight` gives the bytes of a node's results, or of their best guess.
+    """
     troubled: set[str] = set()  # an op that failed once is tried alone from then on, which saves halving
 
     def lonely(node: Node) -> bool:
@@ -58,9 +65,8 @@ def _walk(
 
     done = 0
     while done < len(nodes):
-        # Sizes are known only after a run, so the largest tensor so far stands for those to come.
-        length = max(_SHORTEST, min(_STRETCH_BYTES // (values.largest or 1), _LONGEST if done else _FIRST))
-        stack = [nodes[done : done + length]]
+        totals = itertools.accumulate(map(weight, nodes[done : done + _LONGEST]))
+        stack = [nodes[done : done + max(1, sum(total <= _STRETCH_BYTES for total in totals))]]
         while stack:
             stretch = stack.pop()
             progress.report(step, done, len(nodes))
@@ -119,7 +125,13 @@ def trace_reference(
                 trace.failures.setdefault(node, {})[runner] = outcome
         return node not in trace.failures
 
-    _walk("Running the reference", excerpts.nodes, trace.values, together, alone, single=pinned)
+    sizes = _named_sizes(inputs)
+
+    def weight(node: Node) -> int:
+        guess = max(trace.values.largest, _UNSIZED)
+        return sum(_bytes(excerpts.graph.types.get(value), sizes, guess) for value in node.writes)
+
+    _walk("Running the reference", excerpts.nodes, together, alone, weight=weight, single=pinned)
     return trace
 
 
@@ -134,7 +146,6 @@ def trace_backend(
     """Run the backend on its own values. The reference's stand in for `skip` and for what fails."""
     trace, backend = Trace(), trials.backend
     trace.values.update(inputs)
-    trace.values.largest = expected.largest
     known = ChainMap(trace.values, expected)
 
     def attempt(nodes: list[Node], feeding: Known) -> Outcome:
@@ -159,14 +170,13 @@ def trace_backend(
         return node not in trace.failures
 
     nodes = [node for node in excerpts.nodes if node not in skip]
-    _walk(f"Running {backend.name}", nodes, trace.values, together, alone)
+    _walk(f"Running {backend.name}", nodes, together, alone, weight=lambda node: expected.size(node.writes))
     return trace
 
 
 def trace_apart(excerpts: Excerpts, nodes: list[Node], trials: Trials, expected: Values) -> Values:
     """What the backend makes of each node when it is fed the reference's values."""
     values = Values()
-    values.largest = 2 * expected.largest
 
     def together(stretch: list[Node]) -> bool:
         outcome = excerpts.apart(stretch, expected).run(trials)
@@ -174,8 +184,26 @@ def trace_apart(excerpts: Excerpts, nodes: list[Node], trials: Trials, expected:
         return outcome.ok
 
     ready = [node for node in nodes if excerpts.ready([node], expected)]
-    _walk("Re-running the suspects", ready, values, together, lambda node: together([node]))
+    _walk(
+        "Re-running the suspects",
+        ready,
+        together,
+        lambda node: together([node]),
+        weight=lambda node: expected.size([*node.reads, *node.writes]),
+    )
     return values
+
+
+def _named_sizes(inputs: Known) -> dict[Dim, int]:
+    shapes = ((shape_of(value.declared) or (), getattr(item, "shape", ())) for value, item in inputs.items())
+    return {dim: size for dims, shape in shapes for dim, size in zip(dims, shape, strict=False) if dim}
+
+
+def _bytes(type_: TypeProto | None, sizes: Mapping[Dim, int], guess: int) -> int:
+    dims, dtype = shape_of(type_), dtype_of(type_)
+    if dims is None or not dtype or not all(isinstance(dim, int) or dim in sizes for dim in dims):
+        return guess
+    return math.prod(dim if isinstance(dim, int) else sizes[dim] for dim in dims) * bits(dtype) // 8
 
 
 def _like(item: Any, expected: Any) -> Any:
@@ -186,5 +214,8 @@ def _like(item: Any, expected: Any) -> Any:
     return item
 
 
-def differences(actual: Known, expected: Known, tolerance: float | None) -> dict[Value, Difference]:
-    return {v: difference(actual[v], expected[v], tolerance=tolerance) for v in actual if v in expected}
+def differences(
+    actual: Known, expected: Known, tolerance: float | None, parts: bool = False
+) -> dict[Value, Difference]:
+    shared = (value for value in actual if value in expected)
+    return {v: difference(actual[v], expected[v], tolerance=tolerance, parts=parts) for v in shared}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -55,6 +55,13 @@ class Values(MutableMapping[Value, Any]):
     def outline(self, value: Value) -> Any:
         """The value, or something with its `dtype` and `shape` if it would have to be read back."""
         return self._items[value]
+
+    def size(self, values: Iterable[Value]) -> int:
+        """The bytes of those of `values` that are here."""
+        items = (self._items.get(value) for value in values)
+        return sum(
+            math.prod(x.shape) * x.dtype.itemsize for x in items if isinstance(x, np.ndarray | _Spilled)
+        )
 
     def __contains__(self, value: object) -> bool:
         return value in self._items

@@ -7,13 +7,9 @@ from typing import Any
 from onnxtool.core import progress
 from onnxtool.core.errors import BackendError
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.check.diagnosis import Diagnosis
-from onnxtool.diagnose.compare.investigation import Investigation
-from onnxtool.diagnose.compare.outputs_only import OutputsOnly
 from onnxtool.diagnose.compare.result import CompareResult
-from onnxtool.experiment.fault import Fault
-from onnxtool.experiment.setup import Setup
-from onnxtool.graph.onnx_graph import OnnxGraph
+from onnxtool.diagnose.compare.survey import Survey
+from onnxtool.experiment.setup import Metric, Setup
 from onnxtool.graph.sizes import Shapes
 
 
@@ -26,6 +22,7 @@ def compare(
     seed: int = 0,
     reference: Any = None,
     tolerance: float | None = None,
+    metric: Metric | None = None,
     timeout: float | None = TIMEOUT,
     memory: int | str | None = None,
 ) -> CompareResult:
@@ -35,6 +32,8 @@ def compare(
     `shapes` fixes sizes first, as in `check`. `reference` is "onnxruntime" (optimisations off), "onnx" (its
     evaluator) or another backend. `tolerance` is the error allowed to floating-point tensors, as a share
     of their largest value; without it, the backend's own or that of each type holds.
+    `metric(actual, expected)` gets the outputs of each sample as two dicts, and says True if they are good
+    enough. It replaces the tolerance.
     """
     with progress.shown():
         setup = Setup(
@@ -45,6 +44,7 @@ def compare(
             seed=seed,
             reference=reference,
             tolerance=tolerance,
+            metric=metric,
             timeout=timeout,
             memory=memory,
         )
@@ -57,29 +57,4 @@ def compare_with(setup: Setup) -> CompareResult:
     setup.demand_weights("run")
     survey = Survey(setup)
     with setup.doing("compare", lambda: CompareResult.stopped(setup, survey.faults, "compared")):
-        return CompareResult(survey.run(), survey.diagnosis)
-
-
-class Survey:
-    """The faults of all stages: those that stop the compile, and those of a run that steps over them."""
-
-    def __init__(self, setup: Setup) -> None:
-        self.setup = setup
-        self.diagnosis = Diagnosis(setup.trials, setup.graph, lambda: setup.feeds)
-        self._investigation: Investigation | None = None
-
-    @property
-    def faults(self) -> list[Fault]:
-        """Those found so far."""
-        return self.diagnosis.faults + (self._investigation.faults if self._investigation else [])
-
-    def run(self, *, brief: bool = False) -> Investigation:
-        setup, feeds = self.setup, self.setup.feeds
-        progress.report(f"Running on {setup.backend.name}")
-        whole = setup.trials.run(setup.graph, feeds)
-        with progress.unlogged():
-            found = self.diagnosis.run().faults if setup.backend.accelerator or not whole.ok else []
-            refusals = [fault for fault in found if fault.stage != "placement"]
-            kind = Investigation if isinstance(setup.graph, OnnxGraph) else OutputsOnly
-            self._investigation = kind(setup, whole, refusals)
-            return self._investigation.run(brief=brief)
+        return CompareResult(survey.run())

@@ -16,7 +16,7 @@ from onnxtool.backends.base import Backend
 from onnxtool.core.display import printable
 from onnxtool.core.process import Outcome
 from onnxtool.core.sharing import without_local_paths
-from onnxtool.experiment.closeness import MASK, beside_mask
+from onnxtool.experiment import scales
 from onnxtool.experiment.failing_piece import FailingPiece
 from onnxtool.experiment.failure import own_words
 from onnxtool.graph import text
@@ -55,6 +55,7 @@ inputs = {inputs}
 '''
 _NUMBERS = """
 
+{scales}
 def check(name, actual, expected):
     if isinstance(expected, list):
         assert len(actual) == len(expected), f"{{name}} has another length"
@@ -63,9 +64,11 @@ def check(name, actual, expected):
     elif not isinstance(expected, np.ndarray) or expected.dtype.kind in "iubO":
         np.testing.assert_equal(actual, expected, err_msg=name)
     else:
-        actual, expected = np.asarray(actual).astype(float), expected.astype(float)
-        largest = np.abs(expected[np.isfinite(expected){unmasked}]).max(initial=0) or 1
-        np.testing.assert_allclose(actual, expected, {rtol}, {atol} * largest, err_msg=name, strict=True)
+        wide = complex if expected.dtype.kind == "c" else float
+        actual, expected = np.asarray(actual).astype(wide), expected.astype(wide)
+        assert actual.shape == expected.shape, f"{{name}} has the shape {{actual.shape}}"
+        scale = scales(expected, parts={parts})
+        np.testing.assert_allclose(actual / scale, expected / scale, 0, {tolerance}, err_msg=name)
 
 
 for name, expected in {expected}.items():
@@ -75,7 +78,7 @@ for name, expected in {expected}.items():
 
 def write_report(folder: Path, piece: FailingPiece, summary: str, backend: Backend, values: str) -> None:
     """Fill `folder`, which must exist. `values` is a sentence on where weights and inputs come from."""
-    graph = piece.graph
+    graph, backend = piece.graph, piece.backend or backend
     graph.write(folder / _file_name(graph))
     inputs = _write_values(folder, "input", graph.inputs, piece.inputs)
     expected = _write_values(folder, "output", graph.outputs, piece.expected)
@@ -119,14 +122,8 @@ def _file_name(graph: Graph) -> str:
 
 def _numbers(piece: FailingPiece, expected: str) -> str:
     """The lines that judge the outputs as `compare` does."""
-    floats = (x for x in piece.expected.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
-    masked = any(map(beside_mask, floats))
-    return _NUMBERS.format(
-        expected=expected,
-        unmasked=f" & (expected > {MASK:g})" * masked,
-        rtol=piece.tolerance if masked else 0,
-        atol=piece.tolerance,
-    )
+    measure = scripts.of_module(scales)
+    return _NUMBERS.format(scales=measure, expected=expected, parts=piece.parts, tolerance=piece.tolerance)
 
 
 def _write_values(folder: Path, stem: str, values: list[Any], items: Mapping[str, Any]) -> str:

@@ -12,13 +12,13 @@ from onnxtool.core import files, progress
 from onnxtool.core.display import count
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.compare.verb import Survey
+from onnxtool.diagnose.compare.survey import Survey
 from onnxtool.diagnose.reduce import anonymize, remarks, saving
 from onnxtool.diagnose.reduce.result import ReduceResult, Reproducer, Values
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.experiment.inputs.seeded import Unseeded
-from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.setup import Metric, Setup
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -39,6 +39,7 @@ def reduce(
     seed: int = 0,
     reference: Any = None,
     tolerance: float | None = None,
+    metric: Metric | None = None,
     timeout: float | None = TIMEOUT,
     memory: int | str | None = None,
 ) -> ReduceResult:
@@ -57,6 +58,7 @@ def reduce(
             seed=seed,
             reference=reference,
             tolerance=tolerance,
+            metric=metric,
             timeout=timeout,
             memory=memory,
         )
@@ -113,7 +115,7 @@ def _run(survey: Survey) -> tuple[bool, list[str]]:
     if not setup.backend.runs_models or any(unreadable_weights(setup.graph)):
         return False, []
     try:
-        unchecked = survey.run(brief=True).unreferenced()
+        unchecked = survey.run(brief=True).scene.unreferenced()
     except (Unseeded, BackendError) as error:  # such as a compiler that is here without its runtime
         return False, [f"The model was not run. {error}"]
     if unchecked and not survey.faults:

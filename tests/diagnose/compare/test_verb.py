@@ -215,7 +215,7 @@ def test_openvino_ir_is_judged_by_its_outputs(tmp_path):
     assert "could not be checked" in ot.compare(tmp_path / "m.xml", "openvino").headline
     result = ot.compare(tmp_path / "m.xml", "openvino:AUTO")
     assert result.ok and list(result.errors["tensor"]) == ["y"]
-    assert "Only the outputs" in result.notes[-1]
+    assert "Only the outputs" in str(result)
 
 
 def test_a_backend_that_cannot_run_is_refused():

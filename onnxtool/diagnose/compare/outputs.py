@@ -1,0 +1,154 @@
+"""Says whether a model's outputs are right: each part at its own scale, less what rounding explains."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onnxtool.backends.base import Feeds
+from onnxtool.core.errors import InputError
+from onnxtool.diagnose.compare import noise, rounding
+from onnxtool.diagnose.compare.excerpt import Excerpts
+from onnxtool.experiment.closeness import Difference, difference, format_tolerance
+from onnxtool.experiment.setup import Metric, Setup
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Value
+
+Outputs = Mapping[str, Any]
+
+_KEEPS_PARTS = {
+    "Identity",
+    "Cast",
+    "Reshape",
+    "Transpose",
+    "Squeeze",
+    "Unsqueeze",
+    "Flatten",
+    "Gather",
+    "Slice",
+}
+_MANY = 1000  # one draw of the noise tells its size in an output of so many numbers
+
+
+class OutputTest:
+    """The test of one model's outputs, as a backend computes them in `precision`.
+
+    `cleared` says that the backend has passed in the model's own types, so that only rounding is left.
+    """
+
+    def __init__(
+        self, setup: Setup, excerpts: Excerpts, precision: str | None = None, *, cleared: bool = False
+    ) -> None:
+        self.setup, self.excerpts, self.precision, self.cleared = setup, excerpts, precision, cleared
+        self.tolerance = setup.tolerance
+        self._all_parts = self.tolerance is None and not cleared
+        if self.tolerance is None and precision:
+            self.tolerance = format_tolerance(precision)
+
+    @cached_property
+    def ceilings(self) -> dict[Value, float]:
+        """The most that rounding can excuse in each value."""
+        return noise.ceilings(self.excerpts) if self.setup.tolerance is None else {}
+
+    @cached_property
+    def _shaken(self) -> Graph:
+        return rounding.shaken_model(self.excerpts, self.precision)
+
+    def gaps(
+        self, actual: Outputs, expected: Outputs, feeds: Feeds, *, closely: bool = False, floor: float = 0.0
+    ) -> dict[Value, Difference]:
+        """A gap for each of the `expected` outputs. `floor` is a tolerance for all that have a finer one.
+
+        If `closely`, the error must also be no larger than the noise on average. That is for a verdict
+        without a look at the nodes.
+        """
+
+        def gap(value: Value, **noise: Any) -> Difference:
+            parts = _is_joined(value) or (self._all_parts and not floor)
+            pair = actual.get(value.name), expected[value.name]
+            return difference(*pair, tolerance=self.tolerance, floor=floor, parts=parts, **noise)
+
+        graph = self.excerpts.graph
+        gaps = {value: gap(value) for value in graph.outputs if value.name in expected}
+        excusable = [v for v, found in gaps.items() if not found.ok and self._is_excusable(v, found)]
+        if not excusable:
+            return gaps
+        drawn = []
+        if graph.format == "onnx" and not self.excerpts.random:
+            large = all(getattr(expected[value.name], "size", 0) >= _MANY for value in excusable)
+            drawn = rounding.draws(
+                self._shaken, feeds, 1 if large else 4, self.setup.trials, self.setup.references
+            )
+        for value in excusable:
+            got, wanted = actual[value.name], expected[value.name]
+            others = [outputs[value.name] for outputs in drawn]
+            ceiling = max(self.ceilings.get(value, 0.0), gaps[value].tolerance)
+            if others and isinstance(wanted, np.ndarray):
+                if not closely or _spread([got], wanted) <= _spread(others, wanted):
+                    gaps[value] = gap(value, shaken=others, ceiling=ceiling)
+            elif not closely:
+                gaps[value] = replace(gaps[value], tolerance=ceiling)
+        return gaps
+
+    def _is_excusable(self, value: Value, gap: Difference) -> bool:
+        # Scores beside boxes that a narrow format has ruined are ruined, even if rounding explains it.
+        if gap.small and not (self.precision and _is_joined(value)):
+            return True
+        return gap.error <= self.ceilings.get(value, 0.0)
+
+
+def passes(metric: Metric, actual: Outputs, expected: Outputs) -> bool:
+    """The verdict of the user's own test."""
+    verdict = metric({name: actual.get(name) for name in expected}, dict(expected))
+    if not isinstance(verdict, bool | np.bool_):
+        raise InputError(
+            f"`metric` must return True or False, not {type(verdict).__name__}. "
+            "Compare your figure with a limit, as in `error < 0.01`."
+        )
+    return bool(verdict)
+
+
+def top_choices(value: Value, actual: Any, expected: Any) -> tuple[int, int]:
+    """In how many rows the two sides choose another class, and the number of rows; (0, 0) if not scores."""
+    if (
+        not isinstance(expected, np.ndarray)
+        or expected.dtype.kind != "f"
+        or np.shape(actual) != expected.shape
+    ):
+        return 0, 0
+    maker, axis = _source(value).producer, -1
+    if maker and maker.op in ("Softmax", "LogSoftmax"):
+        axis = next((a.i for a in maker.proto.attribute if a.name == "axis"), -1) if expected.ndim > 2 else -1
+        axis = axis if _source(value) is value else -1
+    elif not re.search("(?i)logit|score|prob|class", value.name) and (
+        expected.ndim != 2 or re.search("(?i)embed|hidden|feat|pool|state|box|wav|audio", value.name)
+    ):
+        return 0, 0
+    if not expected.size or not expected.ndim or expected.shape[axis] < 2:
+        return 0, 0
+    differs = np.argmax(actual, axis) != np.argmax(expected, axis)
+    return int(differs.sum()), differs.size
+
+
+def _source(value: Value) -> Value:
+    """The value that this one is a copy or a selection of."""
+    while (node := value.producer) and node.op in _KEEPS_PARTS and node.inputs[0]:
+        value = node.inputs[0]
+    return value
+
+
+def _is_joined(value: Value) -> bool:
+    node = _source(value).producer
+    return node is not None and node.op == "Concat"
+
+
+def _spread(results: list[Any], expected: Any) -> float:
+    with np.errstate(all="ignore"):
+        wanted = expected.astype(float)
+        gaps = np.nan_to_num([np.abs(np.asarray(item, float) - wanted) for item in results], posinf=0)
+        return float(np.mean(gaps**2))
