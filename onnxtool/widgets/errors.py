@@ -166,7 +166,9 @@ class ErrorsExplorer(Lasting, ipywidgets.VBox):
             "timeout": setup.trials.limits.timeout,
             "memory": setup.trials.limits.memory,
         }
-        self.job.run(lambda: with_errors(compare(model, setup.backend, **options)), title="Comparing", done=self._show)
+        self.job.run(
+            lambda: with_errors(compare(model, setup.backend, **options)), title="Comparing", done=self._show
+        )
 
     def close(self) -> None:
         for child in self.children:

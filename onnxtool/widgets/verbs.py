@@ -60,7 +60,6 @@ def _check(logs: tabs.LogPage, *args: Any, **options: Any) -> Any:
 
 def _compare(logs: tabs.LogPage, *args: Any, **options: Any) -> Any:
     from onnxtool.diagnose.compare.verb import compare
-
     from onnxtool.widgets.errors import with_errors
 
     return with_errors(compare(*args, **options))
