@@ -58,3 +58,46 @@ def _graphs(graph):
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from _graphs(attribute.g)
+
+
+class Narrow(OnnxRuntime):
+    """Rounds the operands and the result of each product to `precision`, on any processor.
+
+    With `exact`, the flag "--wide" switches that off. `wrong` names an op that it computes as another.
+    """
+
+    def __init__(self, precision, *, exact=False, wrong=None):
+        super().__init__()
+        self.name, self.format, self.wrong = "narrow", precision, wrong or {}
+        self.exact_flags = ("--wide",) if exact else ()
+
+    def settings(self):
+        return OnnxRuntime().settings()
+
+    def precision_of(self, outcome):
+        return None if self.flags else self.format
+
+    def load(self, path):
+        model, nodes = onnx.load(path), []
+
+        def rounded(name, result):
+            narrow = getattr(onnx.TensorProto, self.format.upper())
+            nodes.append(helper.make_node("Cast", [name], [f"{result}/narrow"], to=narrow))
+            # Between two casts alone, ONNX Runtime would keep the wide number.
+            nodes.append(helper.make_node("Identity", [f"{result}/narrow"], [f"{result}/kept"]))
+            nodes.append(helper.make_node("Cast", [f"{result}/kept"], [result], to=onnx.TensorProto.FLOAT))
+            return result
+
+        for node in model.graph.node:
+            node.op_type = self.wrong.get(node.op_type, node.op_type)
+            if self.flags or node.op_type not in ("Gemm", "MatMul"):
+                nodes.append(node)
+                continue
+            result = node.output[0]
+            inputs = [rounded(name, f"{result}/{i}") for i, name in enumerate(node.input)]
+            nodes.append(helper.make_node(node.op_type, inputs, [f"{result}/wide"]))
+            nodes[-1].attribute.extend(node.attribute)
+            rounded(f"{result}/wide", result)
+        graph = model.graph
+        model.graph.CopyFrom(helper.make_graph(nodes, "g", graph.input, graph.output, graph.initializer))
+        return self.driver.load(model.SerializeToString(), **self.settings() | {"level": "ORT_DISABLE_ALL"})
