@@ -13,7 +13,7 @@ from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.compare.verb import Survey
+from onnxtool.diagnose.compare.survey import Survey
 from onnxtool.diagnose.reduce.result import Reproducer
 from onnxtool.diagnose.reduce.verb import reproducer
 from onnxtool.experiment.failure import short_reason

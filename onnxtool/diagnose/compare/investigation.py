@@ -122,7 +122,7 @@ class Investigation:
         self.expected, self.actual, self.ends, self.looked_inside = Trace(), Trace(), {}, True
         if self._steppable or not brief:
             self.expected = self.panel.trace(self.excerpts, self.inputs)
-        if not self._steppable or (brief and self._looks_healthy()):
+        if not self._steppable or (brief and self.refused and self._looks_healthy()):
             return self
         if self.compiles and not self._looks_healthy() and (fault := self._failures.of_declarations()):
             self.faults, self.actual = [fault], self._trace(())
@@ -170,9 +170,15 @@ class Investigation:
 
     def _looks_healthy(self) -> bool:
         """Whether all that compiles runs and gives the reference's numbers."""
-        if not self.refused or any(map(self.panel.objection, self.expected.failures.values())):
+        outcome = self._rest if self.refused else self.whole
+        if not outcome.ok or any(map(self.panel.objection, self.expected.failures.values())):
             return False
-        return self._rest.ok and worst(self._differences(self._rest.value).values()).ok
+        gaps = (
+            self._differences(outcome.value)
+            if self.refused
+            else self._judged(outcome.value, self._judgeable())
+        )
+        return worst(gaps.values()).ok
 
     def _differences(self, actual: Known) -> dict[Value, Difference]:
         return differences(actual, self.expected.values, self.tolerance, self._parts)

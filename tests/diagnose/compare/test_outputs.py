@@ -125,6 +125,7 @@ def test_a_stretch_is_bounded_even_if_large_tensors_come_late(monkeypatch):
         trace.Excerpts, "exposed", lambda s, nodes, *rest: sizes.append(nodes) or run(s, nodes, *rest)
     )
     steps = "".join(f"b{i + 1} = Neg(b{i}) " for i in range(20))
-    text = f"g (float[1] x) => (float[2000] b20) <int64[1] n = {{2000}}> {{ a = Neg(x) b0 = Expand(a, n) {steps} }}"
+    body = f"a = Neg(x) b0 = Expand(a, n) {steps}"
+    text = f"g (float[1] x) => (float[2000] b20) <int64[1] n = {{2000}}> {{ {body} }}"
     assert len(ot.compare(parse(text), "onnxruntime").errors) == 22
     assert max(map(len, sizes)) <= 6
