@@ -81,7 +81,9 @@ class _Stage:
             assessment.faults = [
                 Fault("read", "invalid", message, detail=self.complaint, fingerprint=model_moves.CHECKER)
             ]
-        if assessment.matched and not assessment.faults and any(step.nodes for step in self.history):
+        # Outputs of another shape come from a sample with other sizes, and the test below says so.
+        resizable = assessment.matched or (assessment.gap and assessment.gap.mismatch and not assessment.ran)
+        if resizable and not assessment.faults and any(step.nodes for step in self.history):
             self._try_other_sizes(assessment)
         return assessment
 
@@ -96,7 +98,7 @@ class _Stage:
             else max(self.state.floor, assessment.gap.tolerance)
         )
         again = self.judge.on_reference(Assessment(), self.state.graph, doubled, floor)
-        assessment.matched = assessment.resized = bool(again.matched)
+        assessment.matched = assessment.resized = bool(assessment.matched and again.matched)
         if not again.matched:
             how = f"its outputs differ from the original's ({again.gap})" if again.gap else "it fails to run"
             message = f"With the open sizes of the rewritten model doubled, {how}. Fix them with `shapes`."

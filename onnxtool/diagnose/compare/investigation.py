@@ -258,9 +258,7 @@ class Investigation:
 
     def _is_off(self, value: Value, gap: Difference) -> bool:
         """By its own type: a wrong node counts even if the rounding elsewhere is as large."""
-        return not gap.ok or (
-            value in self.gaps and not self.gaps[value].ok and gap.error * JUMP > self.gaps[value].tolerance
-        )
+        return not gap.ok or gap.error > self.gaps.get(value, gap).tolerance
 
     def _find_wrong_nodes(self) -> None:
         # A reference that is wrong about one node may go on to fail on the next, and give no outputs.

@@ -56,7 +56,7 @@ class Panel:
                     runner = self.runners[1]
                     break
         if runner is not self.runners[0] or not self._impatient:
-            outcomes = self.trials.on(runner).run_each(graph, samples)
+            outcomes = self.trials.on(runner).hold_each(graph, samples)
         return [_as_trace(graph, runner, outcome) for outcome in outcomes]
 
     def trace(self, excerpts: Excerpts, inputs: Known) -> Trace:
