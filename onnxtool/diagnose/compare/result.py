@@ -61,7 +61,7 @@ class CompareResult(FaultsResult):
             *scene.backend.notes,
         ]
         claim, rest = self._claim([fault for fault in faults if fault.stage != "placement"])
-        if (placed := diagnosis.fallbacks.claim(faults)) and faults:
+        if (placed := survey.diagnosis.fallbacks.claim(faults)) and faults:
             claim, rest = placed[0], f"{placed[1]}; it {claim.removesuffix(' on')}{rest}"
         if not faults:
             if faults := setup.inconclusive:

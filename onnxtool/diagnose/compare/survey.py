@@ -73,7 +73,9 @@ class Survey:
             branches = any(node.op == "If" for node in setup.graph.nodes)
             for index, answer in enumerate(self._answers):
                 self._examine(index, answer)
-                if (self.scenes[-1].faults or self.scenes[-1].not_finite or self._refusals) and not branches:  # other samples would show the same nodes
+                if (
+                    self.scenes[-1].faults or self.scenes[-1].not_finite or self._refusals
+                ) and not branches:  # other samples would show the same nodes
                     break
             if self.flags:
                 self.flags = self._helping_flags()

@@ -213,7 +213,9 @@ def test_the_script_sees_an_error_beside_a_mask(tmp_path):
     x[..., :2, :2] = -1e6
     expected = x[..., ::2, ::2].copy()
     expected[..., -1] = 2
-    specimen = replace(made._piece, graph=ot.load(model).graph, inputs={"x": x}, expected={"y": expected})
+    specimen = replace(
+        made._piece, graph=ot.load(model).graph, inputs={"x": x}, expected={"y": expected}, backend=None
+    )
     write_report(tmp_path, specimen, "", resolve("onnxruntime").with_flags("--level=none"), "")
     assert "ORT_DISABLE_ALL" in (tmp_path / "reproduce.py").read_text()
     assert "Mismatched elements: 4 / 16" in script(tmp_path).stderr
