@@ -74,6 +74,9 @@ class Narrow(OnnxRuntime):
     def settings(self):
         return OnnxRuntime().settings()
 
+    def prepare(self):
+        OnnxRuntime().prepare()
+
     def precision_of(self, outcome):
         return None if self.flags else self.format
 

@@ -54,22 +54,22 @@ class CompareResult(FaultsResult):
         notes = [
             *_notes(scene, used),
             *(f"{name}: {_differing(*counts)}." for name, counts in choices.items()),
-            *self._circumstances(faults),
+            *self._circumstances(),
             *scene.notes,
             *setup.notes,
             *survey.diagnosis.notes,
             *scene.backend.notes,
         ]
         claim, rest = self._claim([fault for fault in faults if fault.stage != "placement"])
+        if rest is None:
+            guilty = {node for fault in faults if fault.stage != "placement" for node in fault.nodes}
+            rest = f": {count(len(guilty), 'node')} at fault" if guilty else ""
         if (placed := survey.diagnosis.fallbacks.claim(faults)) and faults:
             claim, rest = placed[0], f"{placed[1]}; it {claim.removesuffix(' on')}{rest}"
         if not faults:
             if faults := setup.inconclusive:
                 claim, rest = "runs on", ", but its numbers could not be checked"
             rest = f"{rest}{setup.untested.remark}"
-        if rest is None:
-            guilty = {node for fault in faults for node in fault.nodes}
-            rest = f": {count(len(guilty), 'node')} at fault" if guilty else ""
         if self.precision:
             rest = f" in {self.precision}{rest}"
         if any(differing for differing, _ in choices.values()):
@@ -89,7 +89,7 @@ class CompareResult(FaultsResult):
                 found[value.name] = sum(differing for differing, _ in counts), rows
         return found
 
-    def _circumstances(self, faults: list[Fault]) -> list[str]:
+    def _circumstances(self) -> list[str]:
         survey, scene, notes = self._survey, self._scene, []
         if (samples := len(survey.setup.samples)) > 1:
             shown = f"`inputs` and `errors` are those of sample {survey.scenes.index(scene) + 1}"

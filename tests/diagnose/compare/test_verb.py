@@ -132,7 +132,7 @@ def test_wrong_numbers_are_found_on_both_sides_of_a_node_that_does_not_compile()
     "owner",
     [
         """y = If(yes) <then_branch = a () => (float[4] t) { u = Neg(x) inner = Sin(u) t = Neg(inner) },
-                        else_branch = b () => (float[4] e) { e = Sin(x) }>""",
+                        else_branch = b () => (float[4] e) { e = Neg(x) }>""",
         """y = Loop(three, yes, x) <body = b (int64 i, bool c, float[4] s) => (bool d, float[4] t) {
             d = Identity(c) inner = Sin(s) t = Add(inner, x) }>""",
         """y = Scan(x, x) <num_scan_inputs = 1, body = b (float[4] s, float item) => (float[4] t) {
