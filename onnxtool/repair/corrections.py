@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from functools import partial
 
 from onnx import TensorProto, helper
@@ -21,35 +21,40 @@ from onnxtool.repair.state import State
 from onnxtool.rewrite.moves import Move, fold, to_opset
 from onnxtool.rewrite.tensor import Declined
 
+_EMBED = Move("embed", "Store small tensors inside the model, not as external data.", whole=mend.embedded)
 FOLD_SIZES = Move("fold", "Store the constants from which the sizes of the inputs follow.", fold)
 
 
-def corrections(state: State, fault: Fault, nodes: list[Node]) -> Iterator[Move]:
-    """What to try before any rewrite. `nodes` are alike, and each has the `fault`."""
-    node = nodes[0]
-    if fault.cause == "name":
-        yield RENAME
+def corrections(state: State, fault: Fault, nodes: list[Node]) -> Iterator[tuple[Move, list[Node]]]:
+    """What to try before any rewrite, each with the nodes that it changes. `nodes` all have the `fault`."""
+    node, now = nodes[0], nodes[0].opset or 0
     stored = (value.constant for value in node.reads if isinstance(value.constant, TensorProto))
+    if fault.cause == "name":
+        yield RENAME, nodes
     if fault.cause == "constant" and any(map(is_small_and_external, stored)):
-        yield Move(
-            "embed", "Store small tensors inside the model, not as external data.", whole=mend.embedded
-        )
-    if (
-        schemas.schema_of(node)
-        and not node.domain
-        and (opset := fitting_opset(node) or 0) > (node.opset or 0)
-    ):
-        yield to_opset(node.opset or 0, opset)
+        yield _EMBED, nodes
+    if schemas.schema_of(node) and not node.domain and (opset := fitting_opset(node) or 0) > now:
+        yield to_opset(now, opset), nodes
     if node.op == "If" and fault.cause == "invalid":
-        yield Move(
-            "capture", "Drop the inputs of the branches.", whole=partial(_without_branch_inputs, nodes)
+        yield (
+            Move("capture", "Drop the branches' inputs.", whole=partial(_without_branch_inputs, nodes)),
+            nodes,
         )
     if fault.cause in ("dtype", "shape") and misdeclared(state.cut([node]).graph):
-        yield UNDECLARE
+        yield UNDECLARE, nodes
         if fault.cause == "dtype" and (dtype := dtype_of(node.writes[0].declared)):
-            how = f"Set to={TensorProto.DataType.Name(dtype)}" if node.op == "Cast" else "Cast the result"
+            how = "Cast the result"
+            if node.op == "Cast":  # a conversion to another type leaves them all behind, whatever they read
+                how = f"Set to={TensorProto.DataType.Name(dtype)}"
+                nodes = [other for other in state.graph.nodes if _cast(other) == _cast(node)]
             change = f"{how}, since the output is declared {dtype_name(dtype)}."
-            yield Move("retype", change, whole=partial(_as_declared, nodes))
+            yield Move("retype", change, whole=partial(_as_declared, nodes)), nodes
+
+
+def _cast(node: Node) -> Hashable:
+    """The op, the type that it casts to, and the one that is declared."""
+    to = [attribute.i for attribute in node.proto.attribute if attribute.name == "to"]
+    return node.op, *to, *(dtype_of(value.declared) for value in node.writes)
 
 
 def _without_branch_inputs(nodes: list[Node], graph: Graph) -> Graph:

@@ -113,9 +113,7 @@ class Search:
         reasons: dict[str, str],
     ) -> Step | None:
         """The first move that rids the whole model of the fault, and leaves the nodes' ops as they are."""
-        options = [
-            (move, guilty) for move in corrections(state, task.fault, guilty) if move.opset not in avoid
-        ]
+        options = [pair for pair in corrections(state, task.fault, guilty) if pair[0].opset not in avoid]
         if task.fault.cause == "shape" and (feeders := shape_feeders(state, guilty)):
             # Folding helps only where we know sizes that the backend does not.
             with progress.unlogged():
@@ -167,7 +165,8 @@ class Search:
         group = [node for position in places for node in members(state, task, position, task.groups[:1])[:1]]
         if len(group) != len(places):
             raise Stale
-        if not path and state.graph.live.isdisjoint(group):
+        # The second writer of a name only seems dead: its readers are linked to the first.
+        if not path and task.fault.cause != "name" and state.graph.live.isdisjoint(group):
             yield 0, [(model_moves.PRUNE, None)]
         piece, group = self._isolate(state, group, stale)
         fault = task.fault

@@ -73,6 +73,10 @@ def standard_fault(probe: Graph) -> tuple[Cause, str] | None:
         if found := contradiction(probe):
             return found
         said = text.rpartition("Error] ")[2].rpartition("): ")[2].rstrip(".")
+        if "inconsistent type" in said:
+            types = declared_types(probe.index)
+            given = ", ".join(dtype_name(dtype_of(types.get(value))) for value in node.reads)
+            return "dtype", f"{node.op} mixes types that must be the same: its inputs are {given}."
         if "type" in said.lower() and "shape" not in said.lower():
             said = _TYPE_CODE.sub(lambda code: code[1] + dtype_name(int(code[2])), said)
             return "dtype", f"The types break the rules of {node.op}: {said}."

@@ -228,6 +228,11 @@ def _needed(function: Scope, given: Container[str], callers: tuple[Scope, ...]) 
 
 
 def _body_fault(node: Node) -> Problem | None:
+    for results in zip(*(body.outputs for body in node.bodies), strict=False):
+        dtypes = list(dict.fromkeys(filter(None, (dtype_of(value.declared) for value in results))))
+        if node.op == "If" and dtypes[1:]:
+            message = f"The branches of If give different types: {' and '.join(map(dtype_name, dtypes))}."
+            return node.problem("read", "dtype", message)
     for body in node.bodies:
         fed = sum(value.initializer is None for value in body.inputs)
         if node.op == "If" and fed:

@@ -211,3 +211,30 @@ def test_a_list_that_starts_with_a_row_is_as_long_as_before(turns):
         run_reference(m.graph, feeds).outputs["y"] for m in (model, ot.fix(model, "openvino").model)
     )
     np.testing.assert_array_equal(after, before, strict=True)
+
+
+def test_all_casts_that_were_left_behind_make_one_step():
+    model = parse("""g (float16[2] x, int64[2] k) => (float16[2] y) <float16[2] a, float16[2] b> {
+        a = Cast<to=1>(k)  m = Mul(x, a)  b = Cast<to=1>(m)  y = Mul(b, x) }""")
+    assert ot.fix(model, ORT).steps[["rule", "nodes"]].values.tolist() == [["retype", 2]]
+
+
+@pytest.mark.parametrize(
+    ("node", "words"),
+    [
+        ("Add(x, h)", "its inputs are float32, float16"),
+        (
+            "If(c) <then_branch = a () => (float16[2] t) { t = Abs(h) },"
+            " else_branch = b () => (float[2] e) { e = Abs(x) }>",
+            "different types: float16 and float32",
+        ),
+    ],
+)
+def test_types_that_clash_are_named_in_words(node, words):
+    model = parse(f"g (float[2] x, float16[2] h, bool c) => (float[2] y) {{ y = {node} }}")
+    assert words in ot.check(model, ORT).problems.message.item()
+
+
+def test_the_second_writer_of_a_name_is_not_taken_for_dead():
+    model = parse("g (float[2] x) => (float[2] y) { h = Sin(x)  h = Cos(h)  y = Neg(h) }")
+    assert "Cos" in list(ot.fix(model, ORT).model.nodes["op"])
