@@ -58,6 +58,8 @@ class Backend:
     needs_ranks: ClassVar[bool] = False
     # It aborts on many nodes that it does not support, so a crash has a cause as any refusal does.
     refuses_by_crashing: ClassVar[bool] = False
+    # It takes open sizes in some ops only. Where they stop a model, they are its one problem, not the nodes'.
+    prefers_fixed_sizes: ClassVar[bool] = False
     # False if it can change without its `identity` showing that, as a script that calls a compiler can.
     is_stable: ClassVar[bool] = True
 

@@ -51,14 +51,26 @@ def usual(model_format: str = "onnx") -> str:
     return "onnxruntime" if model_format == "onnx" else "openvino"
 
 
+def means_all(backend: Any) -> bool:
+    """Whether it is "all", which on the command line comes as a list."""
+    return backend in ("all", ["all"])
+
+
+def installed(among: Sequence[str] = ()) -> tuple[list[Backend], list[str]]:
+    """The backends that can be used with no service being contacted, and the names of the rest."""
+    usable, rest = [], []
+    for name in among or names():
+        with contextlib.suppress(OnnxToolError):
+            if not (found := find(name)).why_unlisted():
+                usable.append(resolve(found))
+                continue
+        rest.append(name)
+    return usable, rest
+
+
 def runtimes() -> list[Backend]:
-    """The general-purpose backends that are installed and can run models, with no service being contacted."""
-    found = []
-    for backend in map(find, _GENERAL):
-        with contextlib.suppress(BackendError):
-            if backend.runs_models and not backend.why_unlisted() and not resolve(backend).predicts:
-                found.append(backend)
-    return found
+    """The general-purpose backends that are installed and can run models."""
+    return [found for found in installed(_GENERAL)[0] if found.runs_models and not found.predicts]
 
 
 def _added() -> dict[str, importlib.metadata.EntryPoint]:
@@ -84,11 +96,12 @@ def resolve(backend: Any, graph: Graph | None = None) -> Backend:
     try:
         backend.prepare()
     except BackendError as error:
-        if not _lacks_wheel(name := backend.name.partition(":")[0]):
+        name = backend.name.partition(":")[0]
+        if not ("No module named" in str(error) and _lacks_wheel(name)):
             raise
         raise BackendError(
             f"{name} has no wheel for {platform.system()} on {platform.machine()}, so its extra installs "
-            f"nothing here. Use another machine, or a build of your own. {error}"
+            "nothing here. Use another machine, or a build of your own."
         ) from error
     return backend
 
@@ -116,6 +129,8 @@ def find(backend: Any) -> Backend:
 def _from_text(text: str) -> Any:
     if "{model}" in text:
         return Command(text)
+    if means_all(text):
+        raise BackendError('"all" stands alone, without flags, and only in `check`, `sweep` and `matrix`.')
     name, _, device = text.partition(":")
     if name.lower() in _BUILT_IN:
         return _make(name, pkgutil.resolve_name(_BUILT_IN[name.lower()]), device)

@@ -1,4 +1,7 @@
-"""Find every node that stops a model from compiling, and why."""
+"""Find every node that stops a model from compiling, and why.
+
+To see where it runs, with a row for each installed backend: onnxtool check model.onnx -b all
+"""
 
 import argparse
 

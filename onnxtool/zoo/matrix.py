@@ -45,7 +45,7 @@ def matrix(
 ) -> MatrixResult:
     """Run ONNX's node suite, or its cases for `ops`, on each backend. The other options are those of `sweep`.
 
-    Without `backends`, these are the built-in ones that are installed and can run models.
+    Without `backends`, these are the general-purpose runtimes that are installed; "all" adds the rest.
     """
     folder = None if out is None else Path(out).expanduser().absolute()
     with progress.shown():

@@ -16,7 +16,7 @@ from typing import Any
 
 import cloudpickle
 
-from onnxtool.backends.catalog import resolve
+from onnxtool.backends.catalog import installed, means_all, resolve
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError, OnnxToolError, OutputError
 from onnxtool.core.process import POLL_SECONDS
@@ -44,6 +44,8 @@ def following(listener: Callable[[list[Row]], None]) -> Iterator[None]:
 
 
 def targets(backends: Any) -> list[Target]:
+    if means_all(backends):
+        backends = installed()[0]
     given = list(backends) if isinstance(backends, Iterable) and not isinstance(backends, str) else [backends]
     resolved = [resolve(item) for position, item in enumerate(given) if item not in given[:position]]
     # A name heads a column of `ops` beside these two, and an op table is named after its file.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
 from onnxtool.backends.opencv import driver
 from onnxtool.backends.runtime import Runtime
@@ -18,7 +19,7 @@ _PLACE = re.compile(r"OpenCV\([^)]*\) \S+: error: \([^)]*\)|in function '[^']*'|
 class OpenCv(Runtime):
     name = family = "opencv"
     driver = driver
-    install = 'pip install "onnxtool-jupyter[opencv]"'
+    install = "pip install opencv-python-headless"
     notes = ("OpenCV looks at types and shapes only when it runs a model, so use `compare` too.",)
     causes = (
         (r"Unsupported operations", "op"),
@@ -44,4 +45,11 @@ class OpenCv(Runtime):
             entries = re.split(r"(?m)^\[ ?[A-Z]+:.*?\] global \S+ \S+ (?:DNN/ONNX: )?", outcome.log)
             text = next((entry for entry in entries if "error: " in entry), entries[-1]) or text
             text = re.sub(r"(?s)^.*?(?=OpenCV\(|Unsupported operations)", "", text, count=1)
+        if found := re.search(r"'input' is \d+ \((CV_\w+)\)", text):  # after a list of all that it takes
+            return f"unsupported type {found[1]}"
         return " ".join(_PLACE.sub("", text).split())
+
+    def named(self, build: Build, outcome: Outcome) -> Named:
+        lacking = re.findall(r"\w+", self.reason(outcome).partition("Unsupported operations:")[2])
+        nodes = [node for node in build.graph.nodes if node.op in lacking]
+        return Named(nodes, nodes) if nodes else super().named(build, outcome)

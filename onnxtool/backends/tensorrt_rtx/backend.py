@@ -21,15 +21,16 @@ _ERROR = re.compile(
 class TensorRtRtx(Exporter):
     family = "tensorrt"
     driver = driver
-    install = 'pip install "onnxtool-jupyter[tensorrt-rtx]"'
+    install = "pip install tensorrt-rtx-cu13-bindings tensorrt-rtx-cu13-libs"
     suffixes = (".engine", ".plan", ".trt")
     notes = (
         "TensorRT for RTX builds the engine without a GPU, and nothing is run. Open sizes are built for "
         f"{driver.RANGE[0]} to {driver.RANGE[2]}, unless --range says otherwise.",
     )
+    prefers_fixed_sizes = True
     causes = (
-        (r"UNSUPPORTED_NODE: false$|Plugin not found", "op"),
-        (r"UNSUPPORTED_NODE_DATATYPE|(?i:\btypes?\b|bf16|uint8)", "dtype"),
+        (r"UNSUPPORTED_NODE: false$|Plugin not found|not found in plugin registry", "op"),
+        (r"UNSUPPORTED_NODE_DATATYPE|(?i:types?\b|uint8)", "dtype"),
         (r"UNSUPPORTED_NODE_ATTR", "attribute"),
         (r"(?i)shape|dimension|profile", "shape"),
     )
@@ -68,7 +69,7 @@ class TensorRtRtx(Exporter):
         if found := _ERROR.search(outcome.message) or (
             "No engine" in outcome.message and _ERROR.search(outcome.log)
         ):
-            return re.sub(r"^\[.*?\] MyelinCheckException: \S+ ", "", found[1])
+            return re.sub(r"^\[.*?\] (MyelinCheckException: \S+ )?", "", found[1])
         return _NODE.sub("", outcome.message.partition("\n")[0])
 
     def named(self, build: Build, outcome: Outcome) -> Named:

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
 from onnxtool.backends.exporter import Exporter
 from onnxtool.backends.tract import driver
-from onnxtool.core.errors import InputError
 from onnxtool.core.process import Outcome
 
 
 class Tract(Exporter):
     name = family = "tract"
     driver = driver
-    install = 'pip install "onnxtool-jupyter[tract]"'
+    install = "pip install tract"
     suffixes = (".nnef.tar", ".nnef.tgz")
     causes = (
         (r"is not implemented", "op"),
@@ -24,15 +22,6 @@ class Tract(Exporter):
         (r"(?i)datum ?type|floating point|is not a number|unify [A-Z]\w+ with [A-Z]", "dtype"),
         (r"(?i)shape|rank|broadcast|unify|determined fact", "shape"),
     )
-
-    def settings(self) -> dict[str, Any]:
-        for flag in self.flags:
-            if not re.fullmatch(r"--transform=.+", flag):
-                raise InputError(f"tract has no flag {flag}. It takes --transform=NAME, such as f32_to_f16.")
-        return {"transforms": tuple(flag.partition("=")[2] for flag in self.flags)}
-
-    def precision_of(self, outcome: Outcome) -> str | None:
-        return "float16" if any("f32_to_f16" in flag for flag in self.flags) else None
 
     def reason(self, outcome: Outcome) -> str:
         if found := re.search(r"Unimplemented\((\w+)\)", outcome.message):

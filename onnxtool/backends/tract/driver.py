@@ -20,38 +20,37 @@ def describe() -> dict[str, Any]:
     return {"version": _library().version(), "devices": ["CPU"]}
 
 
-def _typed(path: str, transforms: tuple[str, ...]) -> Any:
-    model = _library().onnx().load(path).into_model()
-    for transform in transforms:
-        model.transform(transform)
-    return model
+def _typed(path: str) -> Any:
+    return _library().onnx().load(path).into_model()
 
 
-def load(path: str, transforms: tuple[str, ...] = ()) -> Any:
-    model = _typed(path, transforms)
+def load(path: str) -> Any:
+    model = _typed(path)
     inputs = [model.input_name(index) for index in range(model.input_count())]
-    return model.into_runnable(), inputs, _output_names(path)
+    return model.into_runnable(), inputs, path
 
 
 def run(loaded: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-    runnable, input_names, output_names = loaded
+    runnable, names, path = loaded
     for name, array in inputs.items():
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             raise TypeError(f"tract's Python API has no form for the type of the input {name}.")
-    results = runnable.run([inputs[name] for name in input_names])
-    return dict(zip(output_names, map(_array, results)))
-
-
-def _array(tensor: Any) -> Any:
-    try:
-        tensor.datum_type()
-    except ValueError:  # sizes have a type of tract's own, which its Python API lacks
-        tensor = tensor.convert_to(_library().DatumType.I64)
-    return tensor.to_numpy()
+    arrays = [inputs[name] for name in names]
+    results = runnable.run(arrays)
+    if sizes := [index for index, fact in enumerate(runnable.output_facts()) if "tdim" in str(fact).lower()]:
+        # An output that holds sizes comes as symbols. Its numbers come from a copy in which those are set.
+        shapes = zip(runnable.input_facts(), arrays)
+        values = {str(dim): size for fact, x in shapes for dim, size in zip(fact.dims(), x.shape)}
+        model = _typed(path)
+        model.transform(_library().SetSymbols({k: v for k, v in values.items() if k.isidentifier()}))
+        numbers = model.into_runnable().run(arrays)
+        for index in sizes:
+            results[index] = numbers[index].convert_to(_library().DatumType.I64)
+    return {name: tensor.to_numpy() for name, tensor in zip(_output_names(path), results)}
 
 
 def export(path: str, out: str, settings: dict[str, Any]) -> None:
-    model = _typed(path, **settings)
+    model = _typed(path)
     nnef = _library().nnef().with_onnx().with_tract_transformers().with_extended_identifier_syntax()
     (nnef.write_model_to_tar_gz if out.endswith(".tgz") else nnef.write_model_to_tar)(model, out)
     model.into_runnable()  # some models are refused only at this step, which the device would take

@@ -10,7 +10,7 @@ from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
 from onnxtool.backends.exporter import Exporter
 from onnxtool.backends.tvm import driver
-from onnxtool.core.errors import InputError
+from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.process import Outcome
 
 _UNSUPPORTED = "not supported for frontend ONNX: "
@@ -19,8 +19,9 @@ _UNSUPPORTED = "not supported for frontend ONNX: "
 class Tvm(Exporter):
     name = family = "tvm"
     driver = driver
-    install = 'pip install "onnxtool-jupyter[tvm]"'
+    install = "pip install apache-tvm"
     suffixes = (".dll" if sys.platform == "win32" else ".so", ".tar")
+    prefers_fixed_sizes = True
     causes = (
         (_UNSUPPORTED, "op"),
         (r"(?i)dtype|data ?type", "dtype"),
@@ -35,6 +36,16 @@ class Tvm(Exporter):
                 raise InputError(f"TVM has no flag {flag}. It takes LLVM's --mtriple=, --mcpu= and --mattr=.")
             target[found[1]] = found[2].split(",") if found[1] == "mattr" else found[2]
         return {"target": target}
+
+    def prepare(self) -> None:
+        super().prepare()
+        if self.flags:
+            target = self.settings()["target"]
+            known = self.asked("processors", target.get("mtriple", "")).value
+            if not (isinstance(known, list) and known):
+                raise InputError("LLVM does not know this --mtriple. Give one such as aarch64-linux-gnu.")
+            if (cpu := target.get("mcpu")) and cpu not in known:
+                raise InputError(f"LLVM has no {cpu} for this --mtriple.{did_you_mean(cpu, known)}")
 
     @property
     def runs_models(self) -> bool:

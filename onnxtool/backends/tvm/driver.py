@@ -14,6 +14,14 @@ def describe() -> dict[str, Any]:
     return {"version": tvm.__version__, "devices": ["CPU"]}
 
 
+def processors(triple: str) -> list[str]:
+    """Those that LLVM knows for this system. It would take any other name for `generic`."""
+    import tvm
+
+    target = tvm.target.Target({"kind": "llvm", "mtriple": triple} if triple else "llvm")
+    return list(map(str, tvm.target.codegen.llvm_get_cpu_archlist(target)))
+
+
 def load(path: str, target: dict[str, Any]) -> Any:
     import onnx
     import tvm

@@ -20,6 +20,7 @@ from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.check.cause import Reason, varied
+from onnxtool.diagnose.check.model_faults import model_fault
 from onnxtool.diagnose.check.pieces import Pieces
 from onnxtool.diagnose.check.toys import toy_model
 from onnxtool.diagnose.check.variations import KINDS
@@ -46,7 +47,9 @@ class Fallbacks:
 
     def sized(self, graph: Graph) -> Graph:
         """What to compile in place of `graph`, which has the nodes of the user's."""
-        if not (self.trials.backend.needs_fixed_sizes and (unfixed := open_sizes(graph))):
+        trials, backend, unfixed = self.trials, self.trials.backend, open_sizes(graph)
+        refused = unfixed and backend.prefers_fixed_sizes and not trials.compile(graph).ok
+        if not (refused or (unfixed and backend.needs_fixed_sizes)):
             return graph
         shapes = {
             v.name: [d if isinstance(d, int) else 1 for d in shape_of(v.declared) or ()] for v in graph.inputs
@@ -54,9 +57,16 @@ class Fallbacks:
         with contextlib.suppress(InputError):  # no inputs can be made up
             shapes = shapes_of(self._feeds())
         self.sizes = ", ".join(f"{name}={shapes[value][axis]}" for name, (value, axis) in unfixed.items())
-        piece = partial(self._smallest, graph, [])
-        self.faults.append(Fault.of_row(open_sizes_row(graph), self.graph, find_piece=piece))
-        return with_shapes(graph, {value: shapes[value] for value, _ in unfixed.values()})
+        fixed = with_shapes(graph, {value: shapes[value] for value, _ in unfixed.values()})
+        if not refused:
+            piece = partial(self._smallest, graph, [])
+            self.faults.append(Fault.of_row(open_sizes_row(graph), self.graph, find_piece=piece))
+        elif not trials.fails_like(
+            trials.compile(fixed), fixed, trials.fingerprint(trials.compile(graph), graph)
+        ):
+            message = f"These sizes are refused while open: {', '.join(unfixed)}. Fix them with `shapes`."
+            self.faults.append(model_fault(trials, "shape", message, graph))
+        return fixed
 
     def find(self, graph: Graph) -> None:
         """`graph` is what `sized` gave, and it compiles."""

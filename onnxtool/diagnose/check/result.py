@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,8 @@ from onnxtool.experiment.setup import Setup
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_OF_THE_MODEL = {"shape": "open sizes", "opset": "the opset", "ir-version": "the IR version"}
 
 
 class CheckResult(FaultsResult):
@@ -69,6 +71,17 @@ class CheckResults(Result):
         return self.results[backend]
 
     @cached_property
+    def backends(self) -> pd.DataFrame:
+        """A row per backend: its verdict, the share of the nodes on its device, and the ops in the way."""
+        import pandas as pd
+
+        columns = ["backend", "version", "verdict", "on_device", "in_the_way"]
+        return pd.DataFrame(self._rows(), columns=columns).astype({"on_device": float})
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return list(map(_row, self.results.values()))
+
+    @cached_property
     def ops(self) -> pd.DataFrame:
         """A row per op and a column per backend: `ok`, or how many of its nodes fail and why."""
         table = self.model.ops[["op", "domain", "count"]].copy()
@@ -88,10 +101,46 @@ class CheckResults(Result):
         return table.loc[failing.sort_values(ascending=False, kind="stable").index].reset_index(drop=True)
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"results": [result.to_dict() for result in self.results.values()]}
+        rows = [dict(zip(self.backends.columns, row, strict=True)) for row in self._rows()]
+        results = [result.to_dict() for result in self.results.values()]
+        return super().to_dict() | {"backends": rows, "results": results}
 
     def _tables(self) -> list[pd.DataFrame]:
         return [self.ops, *super()._tables()]
+
+
+class Everywhere(CheckResults):
+    """The checks on all installed backends. `failed` tells why some gave no verdict."""
+
+    def __init__(
+        self, results: Sequence[CheckResult], failed: Mapping[str, str], left_out: list[str]
+    ) -> None:
+        super().__init__(results)
+        self._failed = failed
+        self.notes = [note for result in results if result.ok for note in result.setup.backend.notes]
+        if left_out:
+            self.notes.append(f"Not tried: {', '.join(left_out)}. `onnxtool backends` says why.")
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        return super()._rows() + [(name, "", "not checked", None, why) for name, why in self._failed.items()]
+
+    def _tables(self) -> list[pd.DataFrame]:
+        shares = self.backends["on_device"].map(lambda share: f"{int(100 * share)}%", na_action="ignore")
+        return [self.backends.assign(on_device=shares.astype(object).fillna(""))]
+
+
+def _row(result: CheckResult) -> tuple[Any, ...]:
+    if result.ok:
+        verdict = "compiles"
+    elif any(problem.stage != "placement" for problem in result.findings):
+        verdict = "does not compile"
+    else:
+        verdict = "falls back" if any(problem.op for problem in result.findings) else "needs fixed sizes"
+    obstacles = Counter(p.op or _OF_THE_MODEL.get(p.cause, f"the model ({p.cause})") for p in result.findings)
+    in_the_way = ", ".join(f"{op} ×{n}" if n > 1 else op for op, n in obstacles.most_common())
+    share = result.placed.share if result.placed.places else None
+    verdict += " (predicted)" if result.predicted else ""
+    return result.backend, result.version, verdict, share, in_the_way
 
 
 def _attributed(problem: Problem, result: CheckResult) -> Problem:
