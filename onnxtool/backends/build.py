@@ -41,6 +41,18 @@ def split_flags(flags: Flags) -> list[str]:
         raise InputError(f"Cannot split {flags!r} into words: {error}. Check its quotes.") from error
 
 
+def with_absolute_path(flag: str, keys: Sequence[str], *, packages: bool = False) -> str:
+    """A flag that names a library, as the worker needs it, which has a working folder of its own."""
+    key, _, value = flag.partition("=")
+    if key not in keys or not value:
+        return flag
+    if os.path.isfile(path := os.path.abspath(os.path.expanduser(value))):
+        return f"{key}={path}"
+    if not (packages and value.isidentifier()):
+        raise InputError(f"There is no file {value}. Give {key} the path of a library.")
+    return flag
+
+
 class Build(Transcript):
     """The files go into `folder`, named `stem` plus a suffix. Of a `throwaway`, only the verdict is kept."""
 

@@ -28,13 +28,13 @@ class Qnn(Plugin):
     install = 'pip install "onnxtool-jupyter[qnn]"'
     stand_in = "simulated"
     precision = "float16"
-    tolerance = 0.01
     options = ("vtcm_mb", "op_packages", "extended_udma", "profiling_level", "qnn_saver_path", "backend_type")
     causes = (
         (r"(?i)operators? of type .* not supported|no op builder", "op"),
         (r"(?i)dynamic shape|\brank\b", "shape"),
         (r"(?i)constant|initializer", "constant"),
         (r"(?i)data ?type", "dtype"),
+        (r"(?i)equation|\bmode\b", "attribute"),
         *Plugin.causes,
     )
 

@@ -107,11 +107,6 @@ class Runtime(Backend):
         played = with_facts(self.drive(build, "play", str(build.model), self.settings(), packed))
         return replace(played, value=list(map(packing.unpack, played.value))) if played.ok else played
 
-    def ask(self, function: str, *args: Any) -> Outcome:
-        """Call a function of the driver that needs no model."""
-        with progress.unlogged():
-            return _call(self.driver, self.python, function, args, worker.TIMEOUT, None)
-
     def drive(self, build: Build, function: str, *args: Any) -> Outcome:
         """Call a function of the driver on plain data, as a step of `build`."""
         return build.step(

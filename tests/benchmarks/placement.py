@@ -4,9 +4,9 @@ python -m tests.benchmarks.placement [qnn] [webgpu] [minilm]
 """
 
 import sys
-import time
 
 import numpy as np
+import psutil
 
 import onnxtool as ot
 from onnxtool.core import worker
@@ -34,11 +34,11 @@ def field(target):
             off = max(np.abs(got.astype(float) - x).max() / np.abs(x).max() for got, x in pairs)
             table = checked.placement
             ours = set(table.kernel[table.device == "CPUExecutionProvider"])
-            ours |= {place.kernel for place in checked.placed.places if place.on_purpose}  # the runtime's own
+            ours |= {p.kernel for p in checked.placed.places if p.on_purpose and p.device.startswith("CPU")}
             theirs = set(left)
             agrees = ours == theirs and bool(wrong) == (off > RIGHT[target])
             if target == "qnn":
-                agrees &= set(table.kernel[table.left]) == theirs
+                agrees &= sorted(table.kernel[table.left]) == sorted(left)
             said = f"{len(left)} kernels on the CPU, off by {off:.2g}; differing: {sorted(ours ^ theirs)}"
         else:
             said, agrees = "refused", any(row.stage == "compile" for row in checked.findings) and bool(wrong)
@@ -48,20 +48,26 @@ def field(target):
     print(f"{target}: {agreed} of {len(paths)} models agree")
 
 
+def cpu_seconds():
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+
+
 def minilm():
     ot.check(ot.samples.load("classifier"), "qnn")  # warms the workers
     for name in (MINILM[1], "onnx/model_quantized.onnx"):
         path = hub_file(MINILM[0], name)
         shapes = dict.fromkeys(("input_ids", "attention_mask", "token_type_ids"), (1, 16))
+        start = cpu_seconds()
         plain = worker.call(directly, "qnn", str(path), shapes)
         SHARED.clear()
-        start = time.perf_counter()
+        once, start = cpu_seconds() - start, cpu_seconds()
         setup = Setup(path, "qnn", shapes=shapes)
         rows = setup.trials.placement(Fallbacks(setup.trials, setup.graph).sized(setup.graph)).rows()
-        seconds = time.perf_counter() - start
+        seconds = cpu_seconds() - start
         exact = {row.name for row in rows} == set(plain.value[0])
         print(f"{name}: {len(rows)} fallback nodes, {'exactly' if exact else 'NOT'} those of the provider")
-        print(f"  named in {seconds / plain.seconds:.2f} times one compile of {plain.seconds:.1f} s")
+        print(f"  named in {seconds / once:.2f} times one compile of {once:.1f} CPU seconds")
         print(f"  {ot.check(path, 'qnn', shapes=shapes)}", flush=True)
 
 

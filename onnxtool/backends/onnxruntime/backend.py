@@ -12,9 +12,9 @@ from typing import Any, ClassVar, Self
 import onnx
 
 from onnxtool.backends.base import Feeds
-from onnxtool.backends.build import Build, Flags, split_flags
+from onnxtool.backends.build import Build, Flags, split_flags, with_absolute_path
 from onnxtool.backends.onnxruntime import driver, fusions, log
-from onnxtool.backends.onnxruntime.flags import LEVELS, UNCHECKED, anchored, parsed
+from onnxtool.backends.onnxruntime.flags import LEVELS, LIBRARIES, UNCHECKED, parsed
 from onnxtool.backends.onnxruntime.fusions import CPU
 from onnxtool.backends.placement import Place
 from onnxtool.backends.runtime import Runtime
@@ -68,7 +68,9 @@ class OnnxRuntime(Runtime):
         self.name = "onnxruntime" if provider == CPU else f"onnxruntime:{provider}"
 
     def with_flags(self, flags: Flags) -> Self:
-        return super().with_flags(list(map(anchored, split_flags(flags))))
+        return super().with_flags(
+            [with_absolute_path(f, LIBRARIES, packages=True) for f in split_flags(flags)]
+        )
 
     def defaults(self) -> dict[str, Any]:
         """The settings that the flags add to."""

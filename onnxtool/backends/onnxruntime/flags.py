@@ -1,6 +1,5 @@
 """ONNX Runtime's flags, as the keywords of the driver's `load`."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +11,7 @@ LEVELS = {
     "extended": "ORT_ENABLE_EXTENDED",
     "all": "ORT_ENABLE_ALL",
 }
+LIBRARIES = ("--plugin", "--custom-ops")
 UNCHECKED = "--unchecked"
 
 
@@ -36,15 +36,3 @@ def parsed(flags: Iterable[str]) -> dict[str, Any]:
                 "provider as key=value."
             )
     return settings
-
-
-def anchored(flag: str) -> str:
-    """With a library's path made absolute, since the worker has a working folder of its own."""
-    key, _, value = flag.partition("=")
-    if key not in ("--plugin", "--custom-ops") or not value:
-        return flag
-    if os.path.isfile(path := os.path.abspath(os.path.expanduser(value))):
-        return f"{key}={path}"
-    if not all(part.isidentifier() for part in value.split(".")) or value.endswith((".so", ".dll", ".dylib")):
-        raise InputError(f"There is no file {value}. Give {key} a library's path, or its Python package.")
-    return flag

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
+from onnxtool.backends import scripts
 from onnxtool.backends.base import Named
-from onnxtool.backends.build import Build
+from onnxtool.backends.build import Build, Flags, split_flags, with_absolute_path
 from onnxtool.backends.openvino import driver, fusions
+from onnxtool.backends.placement import Place
 from onnxtool.backends.runtime import Runtime
 from onnxtool.core.errors import BackendError, InputError
+from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.graph.cut import ancestors
@@ -24,6 +28,12 @@ _NOISE = re.compile(
     r"|While validating (ONNX )?node"
 )
 _FLOAT32 = "INFERENCE_PRECISION_HINT=f32"
+_EXTENSION = "--extension"
+_LEFT = """
+devices = query(str(model), {settings})[1]
+if left := [name for name, device in devices.items() if not device.startswith({device!r})]:
+    sys.exit(f"Left to another device: {{left}}")
+"""
 _HALF = "--compress_to_fp16"
 _NO_RULE = re.compile(
     r"(?:No conversion rule found for|does not support the following ONNX) operations: (.*)"
@@ -52,8 +62,15 @@ class OpenVino(Runtime):
     def __init__(self, device: str = "CPU") -> None:
         self.device = device.upper()
         self.name = "openvino" if self.device == "CPU" else f"openvino:{self.device}"
+        if self.device.startswith(
+            "HETERO:"
+        ):  # the first device should take all, and the others are fallbacks
+            self.accelerator = self.device.removeprefix("HETERO:").partition(",")[0]
         if "NPU" not in self.device:  # which has no float32
             self.exact_flags = (_FLOAT32, "DYNAMIC_QUANTIZATION_GROUP_SIZE=0")
+
+    def with_flags(self, flags: Flags) -> Self:
+        return super().with_flags([with_absolute_path(flag, [_EXTENSION]) for flag in split_flags(flags)])
 
     def prepare(self) -> None:
         super().prepare()
@@ -67,17 +84,20 @@ class OpenVino(Runtime):
             raise BackendError(
                 f"OpenVINO {problem}. Install its driver, or choose from: {', '.join(devices)}."
             )
-        if config and (said := self._objection(config)):
+        extensions = self.settings().get("extensions", ())
+        if (config or extensions) and (said := self._objection(config, extensions)):
             raise InputError(
                 f"OpenVINO refuses a setting for {self.device}: {said}. Correct it or leave it out."
             )
 
-    def _objection(self, config: dict[str, str]) -> str:
-        outcome = self.ask("objection", self.device, config)
+    def _objection(self, config: dict[str, str], extensions: Sequence[str] = ()) -> str:
+        outcome = self.asked("objection", self.device, config, extensions)
         return self.reason(replace(outcome, message=outcome.value) if outcome.ok else outcome).rstrip(".")
 
     def settings(self) -> dict[str, Any]:
-        return {"device": self.device, "config": self._parsed()[0]}
+        settings = {"device": self.device, "config": self._parsed()[0]}
+        extensions = [flag.partition("=")[2] for flag in self.flags if flag.startswith(f"{_EXTENSION}=")]
+        return settings | {"extensions": extensions} if extensions else settings
 
     def identity(self) -> str:
         return f"{super().identity()} at its defaults"  # verdicts stored without these words are for float32
@@ -96,9 +116,10 @@ class OpenVino(Runtime):
                 half = value.lower() not in ("false", "0", "no")
             elif equals and not key.startswith("-"):
                 properties[key] = value
-            else:
+            elif key != _EXTENSION or not value:
                 raise InputError(
-                    f"OpenVINO has no flag {flag}. It takes {_HALF}, and properties as NAME=VALUE."
+                    f"OpenVINO has no flag {flag}. It takes {_HALF}, {_EXTENSION}=PATH, and properties as "
+                    "NAME=VALUE."
                 )
         return properties, half
 
@@ -115,11 +136,24 @@ class OpenVino(Runtime):
         sized = [] if graph.format == "onnx" or graph.verbatim else graph.inputs
         shapes = {value.name: shape for value in sized if (shape := shape_of(value.declared)) is not None}
         sizes = {name: [dim if isinstance(dim, int) else -1 for dim in dims] for name, dims in shapes.items()}
-        job = (str(build.model), str(out), sizes, self._parsed()[1], self.device, self.settings()["config"])
+        job = (str(build.model), str(out), sizes, self._parsed()[1], self.settings())
         outcome = self.drive(build, "convert", *job)
         if outcome.ok:
-            build.places = fusions.places(graph, *outcome.value)
+            limits = Limits(build.timeout, build.memory)
+            split = self.accelerator and self.places(graph, outcome, limits)
+            build.places = split or fusions.places(graph, *outcome.value)
         return outcome
+
+    def places(self, graph: Graph, compiled: Outcome, limits: Limits) -> list[Place]:
+        with Build.throwaway_of(graph, limits) as build:
+            asked = self.drive(build, "query", str(build.model), self.settings())
+        if not asked.ok:
+            raise BackendError(f"OpenVINO does not tell where the nodes run: {self.reason(asked)}")
+        operations, devices = asked.value
+        return fusions.queried(graph, operations, devices, self.accelerator)
+
+    def placement_script(self) -> str:
+        return _LEFT.format(settings=scripts.spelt(self.settings()), device=self.accelerator)
 
     def named(self, build: Build, outcome: Outcome) -> Named:
         linked, mentioned = super().named(build, outcome)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,16 +24,27 @@ def _library() -> Any:
 
 
 @functools.cache
-def core() -> Any:
-    return _library().Core()
+def core(*extensions: str) -> Any:
+    made = _library().Core()
+    for path in extensions:
+        made.add_extension(path)
+    return made
 
 
 def describe() -> dict[str, Any]:
     return {"version": _library().__version__.partition("-")[0], "devices": core().available_devices}
 
 
-def load(path: str, device: str, config: dict[str, str]) -> Any:
-    return core().compile_model(core().read_model(path), device, config)
+def load(path: str, device: str, config: dict[str, str], extensions: Sequence[str] = ()) -> Any:
+    return core(*extensions).compile_model(core(*extensions).read_model(path), device, config)
+
+
+def query(path: str, settings: dict[str, Any]) -> tuple[list[dict[str, Any]], dict[str, str]]:
+    """A model's operations, and the device that each would get, by its name."""
+    own = core(*settings.get("extensions", ()))
+    model = own.read_model(path)
+    devices = own.query_model(model, settings["device"], settings["config"])
+    return operations(model.get_ordered_ops()), dict(devices)
 
 
 def facts(compiled: Any) -> dict[str, Any]:
@@ -54,13 +66,13 @@ def _devices(compiled: Any) -> list[str]:
     return [name.strip("()") for name in ([used] if isinstance(used, str) else used)]
 
 
-def objection(device: str, config: dict[str, str]) -> str:
+def objection(device: str, config: dict[str, str], extensions: Sequence[str] = ()) -> str:
     """What OpenVINO says against a device or its settings, whatever the model; empty if nothing."""
     library = _library()
     given = library.opset8.parameter([1, 4], np.float32)
     model = library.Model([library.opset8.relu(given)], [given])
     try:
-        compiled = core().compile_model(model, device, config)
+        compiled = core(*extensions).compile_model(model, device, config)
         if (chooser := device.partition(":")[0]) in ("AUTO", "MULTI", "HETERO"):
             # These drop without a word what the device that they choose does not know.
             own = core().get_property(chooser, "SUPPORTED_PROPERTIES")
@@ -107,19 +119,20 @@ def _tensor(item: Any, port: Any) -> Any:
 
 
 def convert(
-    path: str, out: str, sizes: dict[str, list[int]], half: bool, device: str, config: dict[str, str]
+    path: str, out: str, sizes: dict[str, list[int]], half: bool, settings: dict[str, Any]
 ) -> tuple[list[dict[str, Any]], list[dict[str, str]], dict[str, str]]:
     """Write IR. Returns its operations, the kernels that they compile to, and each operation's device."""
+    own, device, config = core(*settings.get("extensions", ())), settings["device"], settings["config"]
     print(f"Reading {path}")
-    model = core().read_model(path)
+    model = own.read_model(path)
     names = [(*port.names, port.node.friendly_name) for port in model.inputs]
     if given := {i: sizes[name] for i, own in enumerate(names) for name in own if name in sizes}:
         model.reshape(given)
     listed = operations(model.get_ordered_ops())
     print(f"Compiling {len(listed):,} operations for {device}")
-    compiled = core().compile_model(model, device, config)
+    compiled = own.compile_model(model, device, config)
     used = _devices(compiled)
-    devices = core().query_model(model, device, config) if len(used) > 1 else {}
+    devices = own.query_model(model, device, config) if len(used) > 1 else {}
     kernels = [
         {key: value.astype(str) for key, value in kernel.get_rt_info().items()}
         | {"name": kernel.friendly_name, "device": used[0]}

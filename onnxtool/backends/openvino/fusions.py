@@ -33,6 +33,23 @@ def places(
     return _with_absorbed(graph, found)
 
 
+def queried(
+    graph: Graph, operations: list[dict[str, Any]], devices: Mapping[str, str], first: str
+) -> list[Place]:
+    """The same from the driver's `query`, which knows no kernels. The device `first` should take all."""
+    listed, constant = [nodes.Origin(**facts) for facts in operations], constant_nodes(graph)
+    found = []
+    for item, node in zip(listed, nodes.locate(graph, listed), strict=True):
+        if node and node not in constant and item.op not in ("Constant", "Result") and item.name in devices:
+            device = devices[item.name]
+            if first in (device, device.partition(".")[0]):  # GPU answers as GPU.0
+                found.append(Place(item.name, node.op, first, (node.id,)))
+            else:
+                reason = f"query_model does not give its {item.op} to {first}"
+                found.append(Place(item.name, node.op, device, (node.id,), reason))
+    return found
+
+
 def _with_absorbed(graph: Graph, places: list[Place]) -> list[Place]:
     """Add the nodes that a pattern swallowed without a trace, as MVN does those of a layer norm.
 
