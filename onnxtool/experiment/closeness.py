@@ -66,8 +66,11 @@ def type_tolerance(dtype: int) -> float:
 
 
 def format_tolerance(precision: str) -> float:
-    """The error allowed to a backend that computes in this format. Any but float16 has 8 bits or fewer."""
-    return _BY_NAME.get(precision, _BY_BITS[16])
+    """The error allowed to a backend that computes in this format. Any but float16 has 8 bits or fewer.
+
+    Such a device also adds up and approximates in it, so float16 gets more than one tensor of that type does.
+    """
+    return 0.03 if precision == "float16" else _BY_BITS[16]
 
 
 def difference(
@@ -129,19 +132,20 @@ def _tensors(
     wide: Any = np.complex128 if "c" in kinds else np.float32 if expected.dtype == np.float32 else np.float64
     with np.errstate(all="ignore"):
         got, wanted = actual.astype(wide, copy=False), expected.astype(wide, copy=False)
-        finite = np.isfinite(got) & np.isfinite(wanted)
-        if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
-            return _unlike(_not_finite(got, wanted), allowed)
-        gaps = np.where(finite, np.abs(got - wanted), 0)
-        absolute = float(gaps.max(initial=0))
+        gaps = np.abs(got - wanted)
+        if not math.isfinite(absolute := float(gaps.max(initial=0))):
+            finite = np.isfinite(got) & np.isfinite(wanted)
+            if not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+                return _unlike(_not_finite(got, wanted), allowed)
+            gaps = np.where(finite, gaps, 0)
+            absolute = float(gaps.max(initial=0))
         if type_tolerance(onnx_dtype(expected.dtype)):
             whole = scales(wanted, False)
             own = scales(wanted, True) if parts else whole
         else:
             absolute = max(absolute, float("f" not in kinds))  # 64-bit integers can differ unseen in float64
-            gaps = gaps if gaps.any() else gaps + absolute
             own = whole = np.abs(wanted).max() or 1.0
-        overall = float((gaps / whole).max())
+        overall = float((gaps / whole).max() if np.ndim(whole) else absolute / whole)
         if not shaken:
             error = overall if own is whole else float((gaps / own).max())
             return Difference(error, absolute, allowed, small=overall <= allowed < error)

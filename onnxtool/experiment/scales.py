@@ -12,8 +12,10 @@ APART = 16  # a slice that is this many times smaller than its tensor has a scal
 
 def scales(expected: Any, parts: bool) -> Any:
     """The largest value; with `parts`, that of each much smaller row, column or channel for its elements."""
-    sizes = np.where(np.isfinite(expected), np.abs(expected), 0)
-    top = sizes.max(initial=0) or 1.0
+    sizes = np.abs(expected)
+    if not np.isfinite(sizes.max(initial=0)):
+        sizes = np.where(np.isfinite(sizes), sizes, 0)
+    top = float(sizes.max(initial=0)) or 1.0
     masked = (expected.real <= MASK) & (sizes > 0) if top >= -MASK else None
     if masked is not None and masked.any() and 0 < sizes[~masked].max(initial=0) < sizes[masked].min() / 100:
         return np.where(masked, sizes, scales(np.where(masked, 0, expected), parts))

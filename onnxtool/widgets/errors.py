@@ -76,7 +76,8 @@ class ErrorsView(Lasting, ipywidgets.VBox):
         self.plot.show(errors)
         self.table.frame = errors[["op", "tensor", "error", "own_error", "verdict"]]
         self.inputs.frame = error_tables.described(result.inputs)
-        self.tensor = next(iter(errors["tensor"][errors["verdict"].isin(["wrong", "ill-conditioned"])]), None)
+        blamed = errors["verdict"].isin(["wrong", "ill-conditioned", "precision", "overflow"])
+        self.tensor = next(iter(errors["tensor"][blamed]), None)
 
     def _picked(self, change: dict[str, Any]) -> None:
         if change["new"] is not None and self.result is not None:

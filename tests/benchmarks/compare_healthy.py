@@ -4,8 +4,9 @@ python -m tests.benchmarks.compare_healthy [MODEL ...]
 """
 
 import sys
-import time
 from pathlib import Path
+
+import psutil
 
 import onnxtool as ot
 from onnxtool.backends.references import Evaluator, Unoptimized
@@ -22,14 +23,20 @@ BACKENDS = {
 }
 
 
+def cpu_seconds():
+    """Of this process and its workers."""
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (own, *own.children(recursive=True)))
+
+
 def timed(work):
-    """The shortest of three times, and the last result."""
+    """The CPU seconds of the cheaper of two calls, and the result."""
     times = []
-    for _ in range(3):
+    for _ in range(2):
         SHARED.clear()
-        start = time.perf_counter()
+        start = cpu_seconds()
         result = work()
-        times.append(time.perf_counter() - start)
+        times.append(cpu_seconds() - start)
     return min(times), result
 
 

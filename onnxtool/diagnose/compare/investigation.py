@@ -90,7 +90,8 @@ class Investigation:
         """Fetch every tensor of both sides, if the verdict did not need them."""
         if self.traced and not self.looked_inside:
             with progress.unlogged():
-                self.expected = self.panel.trace(self.excerpts, self.inputs)
+                if not self.faults:  # or `blame_precision` has fetched these
+                    self.expected = self.panel.trace(self.excerpts, self.inputs)
                 self.actual = self._trace(self.refused)
             self.gaps = self._differences(self.actual.values)
             self.looked_inside = True
@@ -145,7 +146,7 @@ class Investigation:
         wrong = set(self.marks)
         for fault in self._failures.alone(self.actual, self.refused, self._disputed):
             self._blame(fault, "failed")
-        if not self._find_amplifiers(wrong):
+        if not (self._find_rounding() if self.precision else self._find_amplifiers(wrong)):
             self._find_combinations()
         if not self.faults and self.compiles and not self.whole.ok:
             self.faults.append(self._failures.of_the_whole())
@@ -375,9 +376,6 @@ class Investigation:
         }
         ends = [v for v in self._beyond(exposed) if exposed[v].error * JUMP >= min(self.ends[v].error, 1)]
         found, unexplained = noise.amplifiers(self.excerpts, self.gaps, ends, wrong)
-        if self.precision and (found or unexplained):
-            self._blame_losses({value: self.ends[value] for value in ends})
-            return True
         for amplifier in found:
             self.faults.append(self._with_piece(messages.amplifier(amplifier)))
             self.marks.update(dict.fromkeys([amplifier.node, *amplifier.beside], "ill-conditioned"))
@@ -385,6 +383,16 @@ class Investigation:
             gap = worst(self.ends[value] for value in unexplained)
             self.faults.append(messages.drift(unexplained, gap))
         return bool(found or unexplained)
+
+    def _find_rounding(self) -> bool:
+        """Returns whether the backend's narrow format explains the outputs, as measured on the reference."""
+        off = {value: self.ends[value] for value in self._beyond(self.ends) if value in self.graph.outputs}
+        if not off or self.marks:
+            return False
+        expected = {value.name: self.expected.values[value] for value in off}
+        if explained := self.test.rounding_explains(off, expected, self.setup.feeds):
+            self._blame_losses(off)
+        return explained
 
     def _blame_losses(self, off: dict[Value, Difference]) -> None:
         assert self.precision
@@ -426,6 +434,8 @@ class Investigation:
         """The largest of `gaps` that goes away when every tensor is exposed; 0 if there is none."""
         if not (off := self._beyond(gaps)):
             return 0.0
+        if self.precision and not self.marks:  # no node is wrong alone, and rounding does not explain it
+            return max(gaps[value].error for value in off)
         exposed = self.gaps
         if self.marks:
             exposed = self._differences(self._trace(aside).values)

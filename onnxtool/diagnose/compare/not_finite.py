@@ -40,7 +40,7 @@ def origins(excerpts: Excerpts, known: Known) -> dict[Node, Value]:
     found: dict[Node, Value] = {}
     for output in graph.outputs:
         makers = _makers(output, lambda value: held(value, False))
-        nodes = [node for node in makers if not _stores_infinity(node)]
+        nodes = [node for node in makers if not (node.is_constant or _stores_infinity(node))]
         nodes = nodes or _makers(output, lambda value: held(value, True))
         found |= {node: output for node in nodes if node not in found}
     return {node: found[node] for node in excerpts.nodes if node in found}

@@ -78,12 +78,7 @@ class OutputTest:
         excusable = [v for v, found in gaps.items() if not found.ok and self._is_excusable(v, found)]
         if not excusable:
             return gaps
-        drawn = []
-        if graph.format == "onnx" and not self.excerpts.random:
-            large = all(getattr(expected[value.name], "size", 0) >= _MANY for value in excusable)
-            drawn = rounding.draws(
-                self._shaken, feeds, 1 if large else 4, self.setup.trials, self.setup.references
-            )
+        drawn = self._draws(feeds, [expected[value.name] for value in excusable])
         for value in excusable:
             got, wanted = actual[value.name], expected[value.name]
             others = [outputs[value.name] for outputs in drawn]
@@ -94,6 +89,25 @@ class OutputTest:
             elif not closely:
                 gaps[value] = replace(gaps[value], tolerance=ceiling)
         return gaps
+
+    def rounding_explains(self, off: Mapping[Value, Difference], expected: Outputs, feeds: Feeds) -> bool:
+        """Whether other roundings move these outputs about as far, or nothing says that they do not."""
+        drawn = self._draws(feeds, [])
+        return not drawn or all(
+            any(
+                difference(outputs[value.name], expected[value.name], parts=gap.small).error * 3 >= gap.error
+                for outputs in drawn
+            )
+            for value, gap in off.items()
+        )
+
+    def _draws(self, feeds: Feeds, outputs: list[Any]) -> list[dict[str, Any]]:
+        if self.excerpts.graph.format != "onnx" or self.excerpts.random:
+            return []
+        large = outputs and all(getattr(item, "size", 0) >= _MANY for item in outputs)
+        return rounding.draws(
+            self._shaken, feeds, 1 if large else 4, self.setup.trials, self.setup.references
+        )
 
     def _is_excusable(self, value: Value, gap: Difference) -> bool:
         # Scores beside boxes that a narrow format has ruined are ruined, even if rounding explains it.

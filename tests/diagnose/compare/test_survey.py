@@ -69,6 +69,12 @@ def test_a_wrong_node_and_an_overflow_are_told_apart_without_a_twin():
     assert blamed(result) == {"m": "precision"}
 
 
+def test_a_faulty_fusion_is_not_put_down_to_a_narrow_format():
+    backend = Flawed("Neg", "Abs", after="Sin")
+    backend.precision = "float16"
+    assert set(blamed(ot.compare(SINE, backend)).values()) == {"combination"}
+
+
 def _directly(path, device, inputs):
     import openvino
 
