@@ -4,7 +4,6 @@ import json
 import locale
 import shlex
 import sys
-import time
 
 import numpy as np
 import onnx
@@ -13,6 +12,7 @@ from onnx import numpy_helper
 
 import onnxtool as ot
 from onnxtool.cli.main import main
+from onnxtool.core.process import Outcome
 from onnxtool.experiment.reference import run_reference
 from tests.support import DATA, parse
 
@@ -164,13 +164,16 @@ def test_a_node_that_only_feeds_the_guilty_one_is_not_blamed(text, cause):
 
 
 class Slow(ot.Backend):
-    def load(self, path):
-        time.sleep(0.4 * len(onnx.load(path).graph.node) - 0.4)
+    """Reports a second for each node, without taking it."""
+
+    def attempt(self, graph, limits):
+        seconds = len(graph.nodes)
+        return Outcome("ok" if seconds < limits.timeout else "timeout", seconds=min(seconds, limits.timeout))
 
 
 def test_times_that_only_add_up_blame_no_node():
     model = parse("g (float[2] x) => (float[2] y) { a = Neg(x)  b = Neg(a)  c = Neg(b)  y = Neg(c) }")
-    result = ot.check(model, Slow(), timeout=1.1)
+    result = ot.check(model, Slow(), timeout=3.5)
     assert verdicts(result) == {None: "timeout"}
     assert result.incomplete and not result.ok and "could not tell" in result.headline
 
