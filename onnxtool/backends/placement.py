@@ -39,7 +39,7 @@ class Placement:
     """Where the nodes of `graph` run. The `accelerator`, if there is one, should take them all.
 
     Each node with work to do is in one of `on_device`, `left` and `on_purpose`. The rest were folded into
-    constants or removed.
+    constants, removed, or merged into a node that is left.
     """
 
     def __init__(self, graph: Graph, places: Iterable[Place], accelerator: str = "") -> None:
@@ -53,7 +53,10 @@ class Placement:
         away = [node for node in placed if not self._takes(self.homes[node])]
         self.on_device = [node for node in placed if self._takes(self.homes[node])]
         self.on_purpose = [n for n in away if self.homes[n].on_purpose or n in self._shape_arithmetic]
-        self.left = sorted(set(away) - set(self.on_purpose), key=lambda node: node.id)
+        # Where a kernel still is one of our nodes, what the backend merged into it is not to blame.
+        heads = {self.homes[node]: node for node in away if node.label == self.homes[node].kernel}
+        excused = set(self.on_purpose)
+        self.left = [n for n in away if n not in excused and heads.get(self.homes[n], n) is n]
         self._strays = [p for p in self.places if not (p.nodes or p.on_purpose or self._takes(p))]
 
     def _takes(self, place: Place) -> bool:
