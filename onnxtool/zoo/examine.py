@@ -11,6 +11,7 @@ from pathlib import Path
 import cloudpickle
 
 from onnxtool.backends.base import Backend
+from onnxtool.backends.placement import open_sizes_row
 from onnxtool.core import cleanup, progress
 from onnxtool.core.errors import Cancelled, ModelError, OnnxToolError, OutputError
 from onnxtool.core.limits import Limits
@@ -21,6 +22,7 @@ from onnxtool.experiment.memory import Memory
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
+from onnxtool.graph.sizes import open_sizes
 from onnxtool.model import Model
 from onnxtool.zoo.entry import Entry, parts
 from onnxtool.zoo.records import Facts, Status, Verdict
@@ -145,6 +147,8 @@ def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
 
 def compile_verdict(trials: Trials, graph: Graph) -> Verdict:
     """A model that compiles counts as refused if some of it is not on the accelerator."""
+    if trials.backend.needs_fixed_sizes and open_sizes(graph):
+        return Verdict("refused", "placement", open_sizes_row(graph).message, diagnosed=False)
     if (placement := trials.placement(graph)) and not placement.ok:
         said = "\n".join(dict.fromkeys(row.message for row in placement.rows()))
         return Verdict("refused", "placement", f"It falls back: {placement}.", said, diagnosed=False)
