@@ -69,7 +69,8 @@ class Reproducer:
         if self._values == "original" or (same_words and not quotes):
             return fault.message
         ops = ", ".join(dict.fromkeys(node.op for node in fault.nodes)) or "this model"
-        return f"It {_FAILS.get(fault.stage, 'fails to compile')} {ops}."
+        refuses = "falls back on" if fault.stage == "placement" else "fails to compile"
+        return f"It {_FAILS.get(fault.stage, refuses)} {ops}."
 
     def __repr__(self) -> str:
         return f"<Reproducer of {printable(self._title())}>"
