@@ -115,6 +115,10 @@ class Backend:
         """Its `exact` copy, or itself if it has none."""
         return self.exact() or self
 
+    def as_far_as(self, failed: Outcome) -> Self:
+        """A copy that stops after the step that `failed`: quicker, where only that failure matters."""
+        return self
+
     def precision_of(self, outcome: Outcome) -> str | None:
         """The narrow format that a run really used; None if it kept to the model's types."""
         return outcome.facts.get("precision", self.precision)

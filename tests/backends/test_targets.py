@@ -9,7 +9,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.backends import catalog
-from tests.support import DATA, missing, parse
+from tests.support import missing, parse
 
 TARGETS = ["opencv", "tract", "tvm", "tensorrt-rtx"]
 RELU = parse("g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }")
@@ -87,9 +87,21 @@ def test_tvm_builds_for_another_processor():
 
 
 def test_open_sizes_are_one_problem_on_tvm():
-    model = DATA / "field" / "tagger.onnx"
+    model = parse(
+        "g (float[n,1,2,2] x) => (float[n,1,4,4] y) <int64[3] rest = {1, 4, 4}> { batch = Shape<end=1>(x)\n"
+        "sizes = Concat<axis=0>(batch, rest)\n y = Resize(x, , , sizes) }"
+    )
     (row,) = ot.check(model, target("tvm")).findings
-    assert row.node is None and "batch, sequence" in row.message
+    assert row.node is None and "while open: n." in row.message
+    assert ot.check(model, "tvm", shapes={"n": 2}).ok
+
+
+def test_tvms_error_is_linked_to_the_node_that_it_was_importing():
+    model = parse(
+        "g (float[4] x, int64[2] s) => (float[a,b] y) <int64[1] all = {4}> "
+        "{ r = Reshape(x, all)\n y = Reshape(r, s) }"
+    )
+    assert [row.output for row in ot.compile(model, target("tvm")).findings] == ["y"]
 
 
 def test_the_gpu_decides_on_tensorrt():

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import sys
-from typing import Any
+from typing import Any, Self
 
 from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
@@ -14,6 +15,7 @@ from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.core.process import Outcome
 
 _UNSUPPORTED = "not supported for frontend ONNX: "
+_IMPORTING = re.compile(r"Cannot import the \w+ that writes '(.*)'")
 
 
 class Tvm(Exporter):
@@ -28,14 +30,17 @@ class Tvm(Exporter):
         (r"(?i)attribute|\bmode\b", "attribute"),
         (r"(?i)shape|ndim|rank|dynamic|symbolic", "shape"),
     )
+    _only_imports = _optimises_nothing = False
 
     def settings(self) -> dict[str, Any]:
-        target: dict[str, Any] = {"kind": "llvm"}
+        target: dict[str, Any] = (
+            {"kind": "llvm", "opt-level": 0} if self._optimises_nothing else {"kind": "llvm"}
+        )
         for flag in self.flags:
             if not (found := re.fullmatch(r"--(mtriple|mcpu|mattr)=(.+)", flag)):
                 raise InputError(f"TVM has no flag {flag}. It takes LLVM's --mtriple=, --mcpu= and --mattr=.")
             target[found[1]] = found[2].split(",") if found[1] == "mattr" else found[2]
-        return {"target": target}
+        return {"target": None if self._only_imports else target}
 
     def prepare(self) -> None:
         super().prepare()
@@ -46,6 +51,18 @@ class Tvm(Exporter):
                 raise InputError("LLVM does not know this --mtriple. Give one such as aarch64-linux-gnu.")
             if (cpu := target.get("mcpu")) and cpu not in known:
                 raise InputError(f"LLVM has no {cpu} for this --mtriple.{did_you_mean(cpu, known)}")
+
+    def as_far_as(self, failed: Outcome) -> Self:
+        """Importing takes a hundredth of the time that generating code does."""
+        twin = copy.copy(self)
+        twin._only_imports = bool(_IMPORTING.search(failed.log))
+        return twin
+
+    def trial(self, build: Build) -> Outcome:
+        """LLVM's optimiser takes most of the time and refuses nothing, so a verdict does without it."""
+        twin = copy.copy(self)
+        twin._optimises_nothing = True
+        return twin.play(build, [])
 
     @property
     def runs_models(self) -> bool:
@@ -61,13 +78,11 @@ class Tvm(Exporter):
         if _UNSUPPORTED in text:  # they come from a set, in any order
             lead, _, ops = text.partition(_UNSUPPORTED)
             return lead + _UNSUPPORTED + ", ".join(sorted(ops.split(", ")))
-        return text
+        # A KeyError's whole text is the key.
+        return f"the importer finds no attribute {text}" if re.fullmatch(r"'\w+'", text) else text
 
     def named(self, build: Build, outcome: Outcome) -> Named:
-        """TVM names ops, seldom nodes."""
         lacking = outcome.message.partition(_UNSUPPORTED)[2].strip().split(", ")
-        if nodes := [node for node in build.graph.nodes if node.op in lacking]:
-            return Named(nodes, nodes)
-        surely, perhaps = super().named(build, outcome)
-        failed = re.findall(r"Error converting operator (\w+)", outcome.log)
-        return Named(surely, [node for node in build.graph.nodes if node.op in failed] or perhaps)
+        outputs = _IMPORTING.findall(outcome.log)
+        nodes = [node for node in build.graph.nodes if node.op in lacking or node.output in outputs]
+        return Named(nodes, nodes) if nodes else super().named(build, outcome)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 import warnings
 from typing import Any
 
@@ -22,15 +23,31 @@ def processors(triple: str) -> list[str]:
     return list(map(str, tvm.target.codegen.llvm_get_cpu_archlist(target)))
 
 
-def load(path: str, target: dict[str, Any]) -> Any:
-    import onnx
-    import tvm
+def _imported(model: Any) -> Any:
     from tvm.relax.frontend.onnx import from_onnx
 
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Renaming name")
+            return from_onnx(model)
+    except Exception as error:
+        # The error names no node, but the importer's loop still holds it.
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        for frame in [frame for frame in frames if frame.f_code.co_name == "_construct_nodes"][:1]:
+            if node := frame.f_locals.get("node"):
+                print(f"Cannot import the {node.op_type} that writes '{''.join(node.output[:1])}'")
+        raise
+
+
+def load(path: str, target: dict[str, Any] | None) -> Any:
+    """Without a target, the model is only imported."""
+    import onnx
+    import tvm
+
     model = onnx.load(path)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Renaming name")
-        module = from_onnx(model)
+    module = _imported(model)
+    if target is None:
+        return module
     module = tvm.relax.transform.DecomposeOpsForInference()(module)
     weights = {tensor.name for tensor in model.graph.initializer}
     inputs = [value.name for value in model.graph.input if value.name not in weights]

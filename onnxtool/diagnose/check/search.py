@@ -261,11 +261,11 @@ class _Search:
             piece, outcome = self._attempt(nodes)
             if outcome.ok:
                 return
-            failure = self._print(outcome)
+            failure, quick = self._print(outcome), self.trials.on(self.trials.backend.as_far_as(outcome))
 
-            def fails(part: list[Node], failure: str = failure) -> bool:
+            def fails(part: list[Node], failure: str = failure, quick: Trials = quick) -> bool:
                 progress.report(f"Narrowing down: trying {len(part):,} of {len(self.standing):,} nodes")
-                tried = self._attempt(part, small=len(part) <= _NEIGHBOURS)[1]
+                tried = quick.compile(self._cut(part).graph, small=len(part) <= _NEIGHBOURS)
                 return self.trials.fails_like(tried, self.graph, failure)
 
             limit = _MAX_SLOW_GROUP if outcome.status in ("timeout", "memory") else None
