@@ -13,7 +13,13 @@ def _library() -> tuple[Any, Any]:
     """The module, and the logger, of which a process may have only one."""
     import tensorrt_rtx_bindings as trt
 
-    return trt, trt.Logger(trt.Logger.WARNING)
+    class Logger(trt.ILogger):
+        def log(self, severity: Any, message: str) -> None:
+            # That there is no CUDA driver is told beside any error, though a build needs none.
+            if int(severity) <= int(trt.ILogger.WARNING) and "catchCudaError" not in message:
+                print(f"{severity.name}: {message}", flush=True)
+
+    return trt, Logger()
 
 
 def describe() -> dict[str, Any]:
