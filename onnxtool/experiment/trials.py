@@ -68,14 +68,17 @@ class Trials:
         """Compile and run. The outcome's value holds the outputs by name."""
         return self.run_each(graph, [inputs])[0]
 
-    def run_each(self, graph: Graph, samples: Sequence[Feeds]) -> list[Outcome]:
-        """An outcome for each sample, from a single compile if they all run."""
+    def run_each(self, graph: Graph, samples: Sequence[Feeds], *, patient: bool = True) -> list[Outcome]:
+        """An outcome for each sample, from a single compile if they all run.
+
+        Unless `patient`, a timeout counts for them all, and is not waited for again with each.
+        """
         if self.backend.needs_fixed_sizes and open_sizes(graph):  # or the CPU would run it all
             sized = (with_shapes(graph, shapes_of(inputs)) for inputs in samples)
             return [self._run_each(fixed, [inputs])[0] for fixed, inputs in zip(sized, samples, strict=True)]
-        return self._run_each(graph, samples)
+        return self._run_each(graph, samples, patient)
 
-    def _run_each(self, graph: Graph, samples: Sequence[Feeds]) -> list[Outcome]:
+    def _run_each(self, graph: Graph, samples: Sequence[Feeds], patient: bool = True) -> list[Outcome]:
         compiled = None if self.backend.predicts else self._recall(graph.key)
         if compiled and not compiled.ok:
             return [self.compile(graph)] * len(samples)
@@ -86,7 +89,7 @@ class Trials:
             if ran.ok and not (compiled or self.backend.predicts):
                 self._remember(graph.key, replace(ran, value=None))
             for index, (key, inputs) in enumerate(fresh.items()):
-                if ran.ok or len(fresh) == 1:
+                if ran.ok or len(fresh) == 1 or (ran.status == "timeout" and not patient):
                     known[key] = self._remember(key, replace(ran, value=ran.value[index]) if ran.ok else ran)
                 else:
                     known[key] = self.run(graph, inputs)

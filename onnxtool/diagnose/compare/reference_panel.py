@@ -48,13 +48,10 @@ class Panel:
     def answers(self, graph: Graph, samples: Sequence[Feeds]) -> list[Trace | None]:
         """The outputs for each sample, if the preferred reference can run the whole model."""
         runner, outcomes = self.runners[0], []
-        if self._impatient:  # one at a time, or its timeout would be waited for once for each
-            trials = self.trials.on(runner).within(PATIENCE)
-            for sample in samples:
-                outcomes.append(trials.run(graph, sample))
-                if outcomes[-1].status == "timeout":
-                    runner = self.runners[1]
-                    break
+        if self._impatient:
+            outcomes = self.trials.on(runner).within(PATIENCE).run_each(graph, samples, patient=False)
+            if any(outcome.status == "timeout" for outcome in outcomes):
+                runner = self.runners[1]
         if runner is not self.runners[0] or not self._impatient:
             outcomes = self.trials.on(runner).hold_each(graph, samples)
         return [_as_trace(graph, runner, outcome) for outcome in outcomes]
