@@ -128,7 +128,7 @@ def test_markup_in_names_stays_text(notebook, lab, tmp_path):
     with private_page(lab.browser) as page:
         page.goto(ot.load(file).save_picture(tmp_path / "odd.html").as_uri())
         page.locator('.ot-box[data-node="2"]').click()
-        expect(page.locator(".ot-node")).to_contain_text(model.graph.node[2].name)
+        expect(page.locator(".ot-node")).to_contain_text("<lambda>/<b> & co")  # its input
         expect(page.locator("img, u, lambda")).to_have_count(0)
 
 
