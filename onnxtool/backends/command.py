@@ -14,7 +14,7 @@ from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build, Flags, split_flags
 from onnxtool.backends.links import Linker, faulting_lines
 from onnxtool.backends.program import Program, stamp
-from onnxtool.core import cleanup
+from onnxtool.core import cleanup, shell
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.process import Outcome
 
@@ -52,8 +52,8 @@ class Command(Program):
                 )
         if not any("{model}" in word for word in self._words[1:]):
             raise InputError('Say where the model goes with {model}, as in "mycc {model} -o {out}".')
-        if shell := list(filter(_SHELL.fullmatch, self._words)):
-            raise InputError(f"No shell runs the command, so {shell[0]} means nothing. Put it in a script.")
+        if signs := list(filter(_SHELL.fullmatch, self._words)):
+            raise InputError(f"No shell runs the command, so {signs[0]} means nothing. Put it in a script.")
         if re.match(r"\w+=", self._words[0]):
             raise InputError(f"No shell runs the command. To set {self._words[0]}, put `env` before it.")
         self._words = list(map(os.path.expanduser, self._words))
@@ -99,7 +99,7 @@ class Command(Program):
             "model": str(model),
             "out": str(build.folder / f"{build.stem}{build.suffix}"),
             "folder": str(build.folder),
-            "flags": shlex.join(self.flags),
+            "flags": shell.join(self.flags),
         }
         argv: list[str] = []
         for word in self._words:

@@ -7,7 +7,7 @@ import pytest
 import onnxtool as ot
 from onnxtool.converters import onnx_text
 from tests.converters.hetu.standins import run
-from tests.support import CASES, parse
+from tests.support import CASES, DATA, parse
 
 WEIGHT = np.random.default_rng(0).standard_normal((64, 64)).astype(np.float32)
 FEEDS = {"x": np.ones((2, 64), np.float32)}
@@ -167,3 +167,11 @@ def test_every_layer_that_openvino_lacks_is_named():
     for target in ("openvino", "openvino-python"):
         problems = ot.convert(path, to=target).problems
         assert problems[["op", "cause"]].values.tolist() == [["Novel", "op"], ["Erf", "op"], ["Novel", "op"]]
+
+
+@pytest.mark.parametrize("name", ["bert", "t5_encoder"])
+def test_a_pytorch_export_goes_down_to_opset_13(name):
+    result = ot.convert(
+        DATA / "field" / f"{name}.onnx", to="onnx", opset=13, inputs=DATA / "field" / f"{name}.npz"
+    )
+    assert result.ok and result.model.header["opsets"][""] == 13

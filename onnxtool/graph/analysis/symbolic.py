@@ -13,6 +13,7 @@ from onnx import ModelProto
 from onnx_shape_inference import ShapeInferenceContext, infer_symbolic_shapes, registry
 
 Dims = list[Any]
+_TO_THE_END = 2**31 - 1
 # The shape of each output that it speaks of, None if unknown; or None to keep the library's answer.
 Correction = Callable[[ShapeInferenceContext, ir.Node, Dims], list[Dims | None] | None]
 
@@ -60,6 +61,11 @@ def _computed(node: ir.Node) -> ir.Value | None:
     return second if second is not None and ir.convenience.get_const_tensor(second) is None else None
 
 
+def _numbers(context: ShapeInferenceContext, value: ir.Value) -> list[Any] | None:
+    stored = ir.convenience.get_const_tensor(value)
+    return context.get_symbolic_value(value) if stored is None else stored.numpy().ravel().tolist()
+
+
 def _with(dims: Dims, axis: int, size: Any) -> Dims | None:
     if not -len(dims) <= axis < len(dims):
         return None
@@ -83,6 +89,27 @@ def _squeeze(context: ShapeInferenceContext, node: ir.Node, dims: Dims) -> list[
         return [[dim for place, dim in enumerate(dims) if not {place, place - len(dims)} & {*axes}]]
     says_which = any(node.inputs[1:]) or "axes" in node.attributes
     return None if says_which or all(isinstance(dim, int) for dim in dims) else [None]  # any may be 1
+
+
+@_corrects("", "Slice")
+def _slice(context: ShapeInferenceContext, node: ir.Node, dims: Dims) -> list[Dims | None] | None:
+    """The library takes the first 512 of an open length for 512, though there may be fewer."""
+    given = [value and _numbers(context, value) for value in (*node.inputs[1:], None, None)[:4]]
+    stated = [numbers for value, numbers in zip(node.inputs[1:], given, strict=False) if value]
+    if not stated or not all(numbers and all(isinstance(n, int) for n in numbers) for numbers in stated):
+        return None
+    starts, ends = stated[:2]
+    axes, steps = given[2] or range(len(starts)), given[3] or [1] * len(starts)
+    sizes, guessed = list(dims), False
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        if isinstance(dims[axis], int):
+            sizes[axis] = len(range(dims[axis])[start:end:step])
+        elif (start, step) != (0, 1) or end < _TO_THE_END:
+            sizes[axis] = context.new_symbolic_dim()
+            guessed |= (
+                0 <= start < end - 1 and end < _TO_THE_END
+            )  # a single element is an index, and is there
+    return [sizes] if guessed else None
 
 
 @_corrects("", "Unique")

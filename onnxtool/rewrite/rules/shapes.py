@@ -59,6 +59,19 @@ def _reshaped(op: Builder, x: Tensor, sizes: list[Tensor]) -> Tensor:
     return op.Reshape(x, op.vector(*sizes), allowzero=1 if 0 in known else None)
 
 
+@rules.register("Reshape", since=14)
+def without_allowzero(node: Call, op: Builder) -> Tensor:
+    """The same Reshape without `allowzero`, which matters only for an empty tensor."""
+    shape = node.inputs[1]
+    if not node["allowzero"]:
+        node.decline("it has no `allowzero`")
+    if not shape.is_constant:
+        node.warn("A computed size of 0 now stands for the input's size, so empty tensors may fail.")
+    elif not shape.value.all():
+        node.decline("it makes an empty tensor")
+    return op.again(node, allowzero=None)
+
+
 @rules.register("Squeeze", "Unsqueeze", "Flatten")
 def as_reshape(node: Call, op: Builder) -> Tensor:
     """Reshape."""

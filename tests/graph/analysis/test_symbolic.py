@@ -38,3 +38,12 @@ def test_a_quantized_product_stays_quantized():
     )
     found = ot.load(model).tensors.set_index("name").loc["y"]
     assert (found["dtype"], found["shape"]) == ("uint8", ("n", 3))
+
+
+def test_the_start_of_an_open_length_has_no_fixed_size():
+    model = parse("""g (float[n,6] x) => (float y) <int64[2] zeros = {0, 0}, int64[2] many = {512, 4},
+        int64[2] one = {1, 4}> { a = Slice(x, zeros, many)
+        b = Slice(x, zeros, one) y = ReduceSum<keepdims=0>(a) }""")
+    shapes = ot.load(model).tensors.set_index("name")["shape"]
+    assert not isinstance(shapes["a"][0], int) and shapes["a"][1] == 4
+    assert shapes["b"] == (1, 4)
