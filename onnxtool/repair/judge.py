@@ -70,8 +70,10 @@ class Judge:
             # A run with the random nodes cut away says nothing of whether they compile.
             if seen is None or not seen.ran or (expected and expected.random) or self.backend.accelerator:
                 faults = self.refusals(graph)
+                compiles = all(fault.stage == "placement" for fault in faults)
+                if faults and compiles and seen:  # it falls back, but the run has been judged
+                    return replace(seen, faults=faults)
                 if faults or seen is None:
-                    compiles = all(fault.stage == "placement" for fault in faults)
                     seen = Assessment(faults, None if self.backend.predicts else compiles)
                     return seen if faults else self.on_reference(seen, graph, expected, floor)
             assert expected

@@ -1,6 +1,6 @@
 """`check` and `compare` against the provider called directly, and what it costs to name the fallback nodes.
 
-python -m tests.benchmarks.placement [qnn] [webgpu] [minilm]
+python -m tests.benchmarks.placement [qnn[:MODEL]] [webgpu[:MODEL]] [minilm]
 """
 
 import sys
@@ -19,8 +19,8 @@ from tests.support import DATA, MINILM, hub_file
 RIGHT = {"qnn": 0.02, "webgpu": 1e-3}  # how far off, as a share of the largest value, an output may be
 
 
-def field(target):
-    agreed, paths = 0, sorted((DATA / "field").glob("*.onnx"))
+def field(target, pattern):
+    agreed, paths = 0, sorted((DATA / "field").glob(f"{pattern or '*'}.onnx"))
     for path in paths:
         inputs, expected = (dict(np.load(path.with_suffix(end))) for end in (".npz", ".expected.npz"))
         shapes = {name: x.shape for name, x in inputs.items()} if target == "qnn" else None
@@ -73,4 +73,4 @@ def minilm():
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or [*RIGHT, "minilm"]:
-        minilm() if part == "minilm" else field(part)
+        minilm() if part == "minilm" else field(*part.partition(":")[::2])
