@@ -21,7 +21,7 @@ def scales(expected: Any, parts: bool) -> Any:
         return np.where(masked, sizes, scales(np.where(masked, 0, expected), parts))
     if not parts:
         return top
-    scale = top
+    scale: Any = top
     least = min(1.0, top / 100)  # kernels for Erf, Sigmoid and the like have an error that does not shrink
     for axis in np.flatnonzero(np.array(sizes.shape) > 1):
         peaks = sizes.max(tuple(np.delete(np.arange(sizes.ndim), axis)), keepdims=True, initial=0)
