@@ -94,7 +94,7 @@ def _squeeze(context: ShapeInferenceContext, node: ir.Node, dims: Dims) -> list[
 @_corrects("", "Slice")
 def _slice(context: ShapeInferenceContext, node: ir.Node, dims: Dims) -> list[Dims | None] | None:
     """The library takes the first 512 of an open length for 512, though there may be fewer."""
-    given = [value and _numbers(context, value) for value in (*node.inputs[1:], None, None)[:4]]
+    given: list[Any] = [value and _numbers(context, value) for value in (*node.inputs[1:], None, None)[:4]]
     stated = [numbers for value, numbers in zip(node.inputs[1:], given, strict=False) if value]
     if not stated or not all(numbers and all(isinstance(n, int) for n in numbers) for numbers in stated):
         return None
