@@ -64,9 +64,12 @@ class Placement:
 
     @cached_property
     def _shape_arithmetic(self) -> set[Node]:
-        known, types = known_before_running(self.graph, sized=lambda value: True), self.graph.types
-        small = {value for value in known if len(shape_of(types.get(value)) or ()) <= 1}
-        return {node for node in self.graph.nodes if small.issuperset(node.writes)}
+        known = known_before_running(self.graph, sized=lambda value: True)
+        away = (node for node, home in self.homes.items() if not self._takes(home))
+        # Types take long to infer, so they are asked for last.
+        derived = [node for node in away if known.issuperset(node.writes)]
+        types = self.graph.types if derived else {}
+        return {n for n in derived if all(len(shape_of(types.get(v)) or ()) <= 1 for v in n.writes)}
 
     @property
     def ok(self) -> bool:

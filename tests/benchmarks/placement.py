@@ -68,7 +68,6 @@ def minilm():
         exact = {row.name for row in rows} == set(plain.value[0])
         print(f"{name}: {len(rows)} fallback nodes, {'exactly' if exact else 'NOT'} those of the provider")
         print(f"  named in {seconds / once:.2f} times one compile of {once:.1f} CPU seconds")
-        print(f"  {ot.check(path, 'qnn', shapes=shapes)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from onnxtool.backends.placement import Place
-from onnxtool.graph.analysis.constants import constant_nodes
+from onnxtool.graph.analysis.constants import known_before_running
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 
@@ -68,7 +68,7 @@ def _kernels(before: Graph, after: Graph) -> Iterator[tuple[list[Node], list[Nod
 
     Tensors that keep their names are the landmarks: the nodes between them were fused.
     """
-    constant = constant_nodes(before)
+    constant = {value.producer for value in known_before_running(before, sized=lambda value: True)}
     for kernel in after.main.nodes:
         ends = [before.main.values[v.name] for v in kernel.writes if v.name in before.main.values]
         if not ends:
