@@ -168,13 +168,9 @@ class Search:
         # The second writer of a name only seems dead: its readers are linked to the first.
         if not path and task.fault.cause != "name" and state.graph.live.isdisjoint(group):
             yield 0, [(model_moves.PRUNE, None)]
-        piece, group = self._isolate(state, group, stale)
         fault = task.fault
-        options = [
-            (i, move) for i, node in enumerate(group) for move in self._moves(piece, node, fault, path)
-        ]
-        for position, move in sorted(options, key=lambda option: len(group) > 1 and option[1].keeps_op):
-            node = group[position]
+        for position, move, piece, twins in self._options(state, group, fault, stale, path):
+            group, node = twins, twins[position]
             progress.report(f"Trying to mend {path[0][0] if path else node.op}")
             self._trials += 1
             if self._trials > MAX_TRIALS:
@@ -198,6 +194,31 @@ class Search:
             else:
                 yield position, [(move, task.kinds[position]), *rest]
 
+    def _options(
+        self, state: State, group: list[Node], fault: Fault, stale: bool, path: Path
+    ) -> Iterator[tuple[int, Move, State, list[Node]]]:
+        """The moves to try: each for the node at a position in `group`, on a piece with the group's twins."""
+        piece, twins = self._isolate(state, group, stale)
+        if fault.cause == "ill-conditioned" or len(path) >= MAX_DEPTH:
+            return
+
+        def jointly(found: list[Move]) -> Iterator[tuple[int, Move, State, list[Node]]]:
+            for move in found:
+                assert move.reach
+                reached = (move.reach(state.graph, state.types, [node]) for node in group)
+                position, parts = next((pair for pair in enumerate(reached) if pair[1]), (0, {}))
+                if parts and all(name != move.name for *_, name in path):
+                    more = (node for part in parts.values() for node in part)
+                    wider, nodes = self._isolate(state, list(dict.fromkeys([*group, *more])), stale=False)
+                    yield position, move, wider, nodes[: len(group)]
+
+        before, after = moves.joint_moves(self.rules, fault.cause)
+        yield from jointly(before)
+        single = [(i, move) for i, node in enumerate(twins) for move in self._moves(piece, node, fault, path)]
+        for position, move in sorted(single, key=lambda option: len(group) > 1 and option[1].keeps_op):
+            yield position, move, piece, twins
+        yield from jointly(after)
+
     def _demand_other_failure(self, piece: State, step: Step) -> None:
         """Most nodes of a combination only carry a value, and no rewrite of their rewrites will help."""
         trials = self._judge_of(piece).trials
@@ -210,8 +231,6 @@ class Search:
         return self._for_pieces if len(state.graph.nodes) <= _SMALL else self.judge
 
     def _moves(self, piece: State, node: Node, fault: Fault, path: Path) -> list[Move]:
-        if fault.cause == "ill-conditioned" or len(path) >= MAX_DEPTH:
-            return []
         computed = [value for value in node.reads if value.constant is None]
         foldable = any(value in piece.constants for value in computed) or not computed
         dtypes = dict.fromkeys(dtype_of(piece.types.get(value)) for value in node.reads)
@@ -321,6 +340,8 @@ class Search:
 
     def apply(self, state: State, move: Move, nodes: list[Node], why: str) -> Step:
         graph = state.graph
+        if move.reach and not (nodes := list(move.reach(graph, state.types, nodes))):
+            raise Declined("the nodes around it are not those that the rule is for")
         if move.whole:
             made = edit.Edit(move.whole(graph))
         else:

@@ -51,6 +51,8 @@ class Step:
         old = {value.name for value in graph.index.values}
         added = frozenset(v.name for node in edit.graph.nodes for v in node.writes if v.name not in old)
         replaced = [graph.nodes[id_] for id_ in edit.replaced]
+        if move.reach:  # those that it rewrote besides the one at fault are its business too
+            added |= {node.output or "" for node in replaced}
         change = move.change
         if move.opset and replaced:
             change += f" That rewrites {count(len(replaced), 'node')}."

@@ -61,6 +61,7 @@ class Builder:
         self.frame = Frame()
         self.caveats: list[tuple[str, str | None]] = []
         self.made: dict[str, Tensor] = {}
+        self.forms: dict[str, Tensor] = {}  # the model's tensors that now also exist in another rank or type
         self.prefix = ""  # of the names that it makes
         self.outer: Callable[[str], Tensor] = self.made.__getitem__  # finds what a body reads from outside
         self.names = Names(value.name for value in graph.index.values)

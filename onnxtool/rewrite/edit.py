@@ -103,6 +103,7 @@ class _Editor:
         self.replaced: list[int] = []
         self.declined: dict[int, str] = {}
         self._built_in: list[Value] = []  # the constants whose values the new nodes may rest on
+        self._looked_at: list[Node] = []  # by the rule, for the node that it is at
         self._tensors: dict[Value, Tensor] = {}
         self._ends = {
             value for scope in graph.index.scopes for value in scope.outputs
@@ -170,9 +171,14 @@ class _Editor:
         ]
         inputs = [value and self._tensor(value) for value in node.inputs]
         attributes = {attribute.name: attribute for attribute in node.proto.attribute}
-        return Call(
-            node.op, node.domain, node.opset or 1, inputs, outputs, self.builder, attributes, function
-        )
+
+        def sources() -> list[Call]:
+            producers = [value.producer for value in node.inputs if value and value.producer]
+            self._looked_at += producers
+            return list(map(self._call, producers))
+
+        opset = node.opset or 1
+        return Call(node.op, node.domain, opset, inputs, outputs, self.builder, attributes, function, sources)
 
     def _is_spare(self, node: Node, position: int, value: Value) -> bool:
         """Whether an output is optional and unused, so that a rule need not give it."""
@@ -196,7 +202,7 @@ class _Editor:
                 builder.frame.nodes.append(node.proto)
                 continue
             builder.prefix = f"{node.output or node.op}_"
-            start = len(builder.frame.nodes)
+            start, self._looked_at = len(builder.frame.nodes), [node]
             try:
                 results = builder.apply(rule, self._call(node))
             except Declined as reason:
@@ -213,7 +219,8 @@ class _Editor:
             # Sizes and axes steer a rule even where it passes them on.
             self._built_in += (
                 v
-                for v in node.reads
+                for seen in self._looked_at
+                for v in seen.reads
                 if v.name not in read or not is_float(dtype_of(self.facts.types.get(v.id)))
             )
             self.replaced.append(node.id)

@@ -8,16 +8,18 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import onnx
-from onnx import TensorProto, defs, helper
+from onnx import defs, helper
 
 from onnxtool.core.registry import Registry
 from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, opsets_of
 from onnxtool.graph.types import DTYPES, dtype_name, dtype_of, is_float
-from onnxtool.rewrite import evaluate, opsets
+from onnxtool.rewrite import evaluate, masks, opsets, ranks, retype
 from onnxtool.rewrite.builder import Builder, Rule
+from onnxtool.rewrite.patterns import Reach, linked, pattern
 from onnxtool.rewrite.tensor import Call, Declined
 
 USUAL_OPSET = 17  # what most compilers were written against
@@ -70,6 +72,7 @@ class Move:
     opset: int | None = None
     whole: Callable[[Graph], Graph] | None = None
     keeps_op: bool = False
+    reach: Reach | None = None  # for a rule that rewrites other nodes than those at fault, or more
 
 
 def inline(node: Call, op: Builder) -> Any:
@@ -149,21 +152,11 @@ def fold(node: Call, op: Builder) -> Any:
 
 
 def _cast_around(source: str, target: str, lossy: bool, node: Call, op: Builder) -> Any:
-    def variable(side: str, position: int) -> str | None:
-        formal = node.schema and schemas.parameter(getattr(node.schema, side), position)
-        return formal.type_str if formal else None
-
-    def takes(kind: str | None) -> bool:
-        if node.schema is None:
-            return True
-        allowed = {c.type_param_str: c.allowed_type_strs for c in node.schema.type_constraints}
-        return f"tensor({TensorProto.DataType.Name(DTYPES[target]).lower()})" in allowed.get(kind or "", ())
-
     old, new = (helper.tensor_dtype_to_np_dtype(DTYPES[name]) for name in (source, target))
     chosen = [
         position
         for position, x in enumerate(node.inputs)
-        if x and dtype_of(x.type) == DTYPES[source] and takes(variable("inputs", position))
+        if x and dtype_of(x.type) == DTYPES[source] and node.takes(position, new)
     ]
     if not chosen:
         raise Declined(f"{node.op} does not take {target}")
@@ -190,6 +183,8 @@ def casts(op: str, dtypes: Collection[int], *, from_float32: bool = True) -> Ite
             if whole and (
                 any(map(op.__contains__, _WIDTH_MATTERS)) or ("float" in target and op in _WHOLE_MATTERS)
             ):
+                continue
+            if (op, source) == ("Attention", "bool"):  # a mask of numbers is added to the scores
                 continue
             rule = functools.partial(_cast_around, source, target, lossy)
             rule.__name__ = f"cast_{source}_{target}"  # type: ignore[attr-defined]
@@ -225,12 +220,14 @@ def _move(rule: Rule, name: str | None = None) -> Move:
     return Move(name, (inspect.getdoc(rule) or f"Apply the rule {name}.").partition("\n")[0], rule)
 
 
+def _is_built_in(rule: Rule | None) -> bool:
+    return str(getattr(rule, "__module__", "")).startswith(f"{__package__}.rules")
+
+
 def _registered(rules: Registry, op: str, domain: str, opset: int | None) -> tuple[list[Move], list[Move]]:
     """The user's rules, the latest first, and the built-in ones: by first opset, then as they are written."""
     entries = rules.candidates(op, domain, opset)
-    ours = [
-        e for e in entries if str(getattr(e.handler, "__module__", "")).startswith(f"{__package__}.rules")
-    ]
+    ours = [entry for entry in entries if _is_built_in(entry.handler)]
     own = [entry for entry in entries if entry not in ours]
     built_in = sorted(ours, key=lambda entry: entry.since)[::-1]
     return [_move(e.handler, e.name) for e in own], [_move(e.handler, e.name) for e in built_in]
@@ -268,6 +265,28 @@ def moves(
     return (
         own + folding + _by_accuracy(node.op, built_in, body, built_in + body) + apart + rare[:2] + shifts[:1]
     )
+
+
+def joint_moves(rules: Registry, cause: str) -> tuple[list[Move], list[Move]]:
+    """The moves for several nodes together: those to try before the `moves` of one node, and those after."""
+
+    def joint(rule: Rule, reach: Reach) -> Move:
+        return replace(_move(rule), reach=reach)
+
+    def retyped(rule: Rule, dtype: Any) -> Move:
+        return joint(rule, functools.partial(linked, functools.partial(retype.holds, dtype)))
+
+    patterns = [joint(entry.handler, pattern(entry.op).reach) for entry in rules if "(" in entry.op]
+    own = [move for move in patterns if not _is_built_in(move.rule)]
+    built_in = [move for move in patterns if move not in own][::-1]
+    rank = joint(ranks.fewer_axes, functools.partial(linked, ranks.is_high))
+    bools = retyped(retype.truths_as_numbers, bool)
+    if cause == "op":
+        return own, [*built_in, bools]
+    int8, int32 = retyped(retype.in_int8, np.uint8), retyped(retype.in_int32, np.int64)
+    mask = joint(masks.milder_mask, masks.huge_masks)
+    first = [mask] if cause == "precision" else [rank, int8]
+    return [*own, *first], [m for m in (mask, *built_in, bools, int32, rank, int8) if m not in first]
 
 
 def fallbacks(rules: Registry, node: Call) -> Iterator[Rule]:

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs, helper, numpy_helper
+from onnx import AttributeProto, FunctionProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
 
 from onnxtool.core.problems import Cause
 from onnxtool.graph import schemas
@@ -143,6 +143,7 @@ class Call:
     builder: Builds
     attributes: dict[str, AttributeProto] = field(default_factory=dict)
     function: FunctionProto | None = None
+    sources: Callable[[], list[Call]] = list  # the nodes that give its inputs
 
     @property
     def schema(self) -> defs.OpSchema | None:
@@ -176,6 +177,19 @@ class Call:
                 return self.builder.constant(self[which]) if which in self.attributes else None
             which = names.index(which)
         return self.inputs[which] if which < len(self.inputs) else None
+
+    def source(self, *ops: str) -> Call:
+        """The node of one of `ops` that gives an input of this one, as the rule's pattern names it."""
+        found = next((call for call in self.sources() if call.op in ops), None)
+        return found or self.decline(f"it reads no {' or '.join(ops)}")
+
+    def takes(self, position: int, dtype: Any) -> bool:
+        """Whether the standard allows a type for an input."""
+        if self.schema is None:
+            return True
+        formal = schemas.parameter([*self.schema.inputs], position)
+        name = TensorProto.DataType.Name(element_type(dtype)).lower()
+        return formal is not None and f"tensor({name})" in formal.types
 
     def decline(self, reason: str) -> NoReturn:
         """Give up on this node."""

@@ -11,6 +11,7 @@ from onnxtool.backends.references import references
 from onnxtool.experiment.closeness import difference
 from onnxtool.repair.state import State
 from onnxtool.rewrite import edit, moves
+from onnxtool.rewrite.tensor import Declined
 from tests.support import trials
 
 _ORDINARY = {"bool", "float16", "float", "double"} | {
@@ -56,6 +57,16 @@ def rewritten(model, rule):
     state = State(ot.load(model).graph, None)
     nodes = state.graph.main.nodes[-1:]
     return edit.rewrite(state.graph, state.facts, nodes, rule, partial(moves.fallbacks, ot.rules))
+
+
+def jointly(model, name, op):
+    """The edit that a move for several nodes makes when the first node of `op` is at fault."""
+    state = State(ot.load(model).graph, None)
+    move = next(move for side in moves.joint_moves(ot.rules, "unknown") for move in side if move.name == name)
+    nodes = move.reach(state.graph, state.types, [next(node for node in state.graph.nodes if node.op == op)])
+    if not nodes:
+        raise Declined("it reaches no node")
+    return edit.rewrite(state.graph, state.facts, nodes, move.rule, partial(moves.fallbacks, ot.rules))
 
 
 def mistake(graph, inputs, expected, tolerance=None):

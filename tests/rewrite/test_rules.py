@@ -26,6 +26,8 @@ U8 = "float s = {0.05}, uint8 z = {120}"
 WRITTEN = [
     ("scaler", "float[2,3] x", "", "ai.onnx.ml.Scaler <offset = [1.0, 2.0, 3.0], scale = [0.5]> (x)", 18),
     ("small_power", "float[5] x", "float p = {-3}", "Pow(x, p)", 18),
+    ("erf_by_tanh", "float[500] x", "", "Erf(x)", 18),
+    ("where_by_mask", "bool[9] c, float[9] a", "float b = {-inf}", "Where(c, a, b)", 18),
     ("where_of_truths", "bool[9] c, bool[9] a, bool[9] b", "", "Where(c, a, b)", 18),
     ("name_the_axes", "float[1,n,3,1] x", "", "Squeeze(x)", 11),
     ("constant_shape", "float[n,6] x", "int64[3] s = {0, 2, -1}", "Reshape(x, s)", 18),
@@ -92,11 +94,14 @@ ELSEWHERE = {"torch_grid_sample", "scatter_elements", "start_with_a_row", "porta
 ELSEWHERE |= {
     name
     for name, rule in RULES.items()
-    if rule.__module__.split(".")[3] in ("ml", "attention", "contrib_quantized")
+    if rule.__module__.split(".")[3] in ("ml", "attention", "contrib_quantized", "kernels")
 } - {
     "binarizer",
     "features",
+    "added_mask",
+    "plain_attention",
 }
+ELSEWHERE |= {entry.name for entry in ot.rules if "(" in entry.op}  # in `test_joint`
 
 
 @pytest.mark.parametrize("name", sorted(set(RULES) - {row[0] for row in WRITTEN} - ELSEWHERE))

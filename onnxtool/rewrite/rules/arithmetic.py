@@ -233,6 +233,26 @@ def by_atan(node: Call, op: Builder) -> Tensor:
 
 
 @rules.register("Erf")
+def erf_by_tanh(node: Call, op: Builder) -> Tensor:
+    """Approximate it by Tanh of a polynomial."""
+    floats_only(node)
+    node.warn("Erf is off by up to about 3e-7.", lossy=np.float32)
+    x = op.Clip(widened(op, node.inputs[0]), -4, 4)  # beyond, Erf is ±1 in float32
+    # A minimax fit up to 4. Its variable is scaled so that float16 can hold the coefficients too.
+    fit = [
+        1.12837971,
+        0.102765481,
+        -1.8438295e-4,
+        -6.25720275e-4,
+        8.97128728e-5,
+        -5.98574063e-6,
+        1.58963256e-7,
+    ]
+    inner = x * polynomial(x * x * (1 / 8), [term * 8**power for power, term in enumerate(fit)])
+    return op.cast(op.Tanh(inner), node.inputs[0].dtype)
+
+
+@rules.register("Erf")
 def erf(node: Call, op: Builder) -> Tensor:
     """Approximate it with Exp and a polynomial (Abramowitz and Stegun, 7.1.26)."""
     floats_only(node)

@@ -1,4 +1,4 @@
-"""The ops that ONNX Runtime's transformer optimizer and model builder emit, as standard ones."""
+"""Attention, and the ops that ONNX Runtime's transformer optimizer and model builder emit, as plain nodes."""
 
 from typing import Any
 
@@ -7,6 +7,8 @@ import numpy as np
 from onnxtool.rewrite.builder import Builder
 from onnxtool.rewrite.rules.base import MICROSOFT, count_to, cut, rules, widened
 from onnxtool.rewrite.tensor import Call, Tensor
+
+MASKED = -10000.0  # added to a score, it leaves no weight, and a few of them still fit float16
 
 
 def _heads(op: Builder, x: Tensor, heads: int, size: int = -1) -> Tensor:
@@ -53,10 +55,95 @@ def _attend(
     scores = scores + widened(op, added) if added else scores
     if mask:
         padding = _padding(node, op, mask, op.size(q, 0), keys)
-        scores += op.cast(padding, scores.dtype) * node.get("mask_filter_value", -10000.0)
+        scores += op.cast(padding, scores.dtype) * node.get("mask_filter_value", MASKED)
     if node["unidirectional"]:
         scores = _hidden(op, keys > op.Unsqueeze(count_to(op, op.size(q, 2)) + past, [1]), scores)
     return _weighed(op, scores, v)
+
+
+@rules.register("Attention", since=23)
+def added_mask(node: Call, op: Builder) -> Any:
+    """Add a mask of numbers to the scores, in place of one of truth values."""
+    q, mask = node.inputs[0], node.input(3)
+    if not mask or mask.dtype != bool or op.opset < 23:
+        node.decline("it has no mask of truth values, or the opset has no Attention")
+    if node["is_causal"] or q.rank != 4 or not _is_plain(node):
+        node.decline("it masks in other ways too, or its heads are not apart")
+    kept = _kept(op, mask, q.dtype)
+    y, *rest = op.emit(node.changed([*node.inputs[:3], _addend(node, kept), *node.inputs[4:]]))
+    return [_unless_all_masked(op, y, kept), *rest]
+
+
+def _is_plain(node: Call) -> bool:
+    known = ("scale", "is_causal", "softcap", "q_num_heads", "kv_num_heads", "qk_matmul_output_mode")
+    usual = node.changed(**dict.fromkeys(node.attributes))
+    same = all(node[name] == usual[name] for name in node.attributes if name not in known)
+    return same and not any(node.inputs[6:] + node.outputs[3:])
+
+
+def _kept(op: Builder, mask: Tensor, dtype: Any) -> Tensor:
+    return op.cast(op.forms.get(mask.name, mask), dtype)
+
+
+def _addend(node: Call, kept: Tensor) -> Tensor:
+    node.warn("Masked scores are lowered by 10,000, so the scores must stay far below that.")
+    return (1 - kept) * MASKED
+
+
+def _unless_all_masked(op: Builder, y: Tensor, kept: Tensor) -> Tensor:
+    """A query with no key gives zeros."""
+    some = op.cast(op.ReduceMax(kept, [-1]), y.dtype)
+    return y if some.is_constant and some.value.all() else y * some
+
+
+@rules.register("Attention", since=23)
+def plain_attention(node: Call, op: Builder) -> list[Any]:
+    """MatMul, Softmax and MatMul, with the mask added to the scores."""
+    q, k, v, mask, past_k, past_v = map(node.input, range(6))
+    if not _is_plain(node):
+        node.decline("it has a window, padded keys or a precision of its own, or its scores are used")
+    if mask and mask.dtype != bool and not (mask.is_constant and np.isfinite(mask.value).all()):
+        node.decline("its mask of numbers may hold infinities")
+    if flat := q.rank == 3:
+        q, (k, v) = _heads(op, q, node["q_num_heads"]), (_heads(op, x, node["kv_num_heads"]) for x in (k, v))
+    if past_k:
+        k, v = op.Concat(past_k, k, axis=2), op.Concat(past_v, v, axis=2)
+    heads, groups = (node["q_num_heads"], node["kv_num_heads"]) if flat else (q.length(1), k.length(1))
+
+    def shared(x: Tensor) -> Tensor:
+        if groups == heads:
+            return x
+        parts = [cut(op, x, 1, group, group + 1) for group in range(groups)]
+        return op.Concat(*(part for part in parts for _ in range(heads // groups)), axis=1)
+
+    scores = _scores(node, op, q, shared(k))
+    if cap := node["softcap"]:
+        scores = op.Tanh(scores / cap) * cap
+    kept = None
+    if mask and not mask.varies(-1) and mask.shape[-1] != k.shape[2]:
+        node.decline("its mask is shorter than its keys")
+    if mask and mask.dtype == bool:
+        kept = _kept(op, mask, scores.dtype)
+    elif mask:
+        scores += op.cast(mask, scores.dtype)
+    if node["is_causal"]:
+        places = op.Unsqueeze(count_to(op, op.size(q, 2)) + (op.size(past_k, 2) if past_k else 0), [1])
+        earlier = op.cast(count_to(op, op.size(k, 2)) <= places, scores.dtype)
+        kept = kept * earlier if kept else earlier
+    y = op.cast(op.Softmax(scores + _addend(node, kept) if kept else scores, axis=-1), v.dtype) @ shared(v)
+    y = _unless_all_masked(op, y, kept) if kept and mask else y
+    return [_merged(op, y) if flat else y, k, v]
+
+
+@rules.register("Where(IsNaN(Softmax))")
+def without_nan_guard(node: Call, op: Builder) -> Tensor:
+    """Keep the scores finite, in place of the exporter's guard against NaN after Softmax."""
+    softmax = node.source("IsNaN").source("Softmax")
+    test, _, weights = node.inputs
+    if (test.name, weights.name) != (node.source("IsNaN").outputs[0].name, softmax.outputs[0].name):
+        node.decline("it does not replace the NaNs of the Softmax")
+    node.warn("A query whose keys are all masked gets equal weights, and scores must stay above −10,000.")
+    return op.again(softmax, op.Clip(softmax.inputs[0], MASKED))
 
 
 @rules.register("Attention", "QAttention", domain=MICROSOFT)

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxtool.rewrite.builder import Builder
 from onnxtool.rewrite.rules.base import MICROSOFT, moved, rules, settings_of
-from onnxtool.rewrite.rules.quantization import TIES
+from onnxtool.rewrite.rules.quantization import TIES, warn_unrounded
 from onnxtool.rewrite.tensor import Array, Call, Tensor
 
 _QUANTIZED = ("Add", "Mul", "Where", "Sigmoid", "LeakyRelu", "Softmax", "GlobalAveragePool", "AveragePool")
@@ -66,17 +66,10 @@ def integer_product(node: Call, op: Builder) -> Tensor:
     return y + bias if bias else y
 
 
-def _warn_unrounded(node: Call) -> None:
-    import ml_dtypes
-
-    # The original kept 8 bits, as bfloat16 does, so the two agree only that far.
-    node.warn("What is multiplied by the weights is no longer rounded to 8 bits.", lossy=ml_dtypes.bfloat16)
-
-
 @rules.register("DynamicQuantizeLSTM", domain=MICROSOFT)
 def float_lstm(node: Call, op: Builder) -> list[Tensor]:
     """The standard LSTM, with the weights as floats."""
-    _warn_unrounded(node)
+    warn_unrounded(node)
     weights = []
     for codes, scale, zero in (node.inputs[1], *node.inputs[8:10]), (node.inputs[2], *node.inputs[10:12]):
         per_gate = len(codes.value), -1, 1
@@ -100,7 +93,7 @@ def unpacked_weights(node: Call, op: Builder) -> Tensor:
     if node["weight_prepacked"]:
         node.decline("its weights are packed for one kind of device")
     if node["accuracy_level"] == 4:
-        _warn_unrounded(node)
+        warn_unrounded(node)
     node.warn(f"The weights now take {8 * x.dtype.itemsize} bits each instead of {bits}.")
     codes = _unpacked(packed.value, bits, rows).reshape(rows, -1, block).astype(np.float32)
     zero: Any = 2 ** (bits - 1)

@@ -19,13 +19,21 @@ def where_of_truths(node: Call, op: Builder) -> Tensor:
 @rules.register("Where")
 def where_by_mask(node: Call, op: Builder) -> Tensor:
     """Multiply each side by a mask of ones and zeros, and add."""
-    condition, a, b = node.inputs
-    if a.is_float:
-        if any(x.is_constant and not np.isfinite(x.value).all() for x in (a, b)):
-            node.decline("a side holds an infinity or NaN, which a mask cannot remove")
+    return blend(node, op, *node.inputs)
+
+
+def blend(node: Call, op: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    def part(x: Tensor, mask: Tensor) -> Tensor:
+        if not (x.is_constant and x.is_float) or np.isfinite(x.value).all():
+            return x * mask
+        if not np.isinf(x.value).all():
+            node.decline("a side holds a NaN or some infinities, which a mask cannot remove")
+        return (1 / (1 - mask) - 1) * np.sign(x.value)  # since infinity times zero is NaN
+
+    if a.is_float and not (a.is_constant and b.is_constant):
         node.warn("An infinity or NaN on the side that is not chosen gives NaN.")
     mask = op.cast(condition, a.dtype)
-    return a * mask + b * (1 - mask)
+    return part(a, mask) + part(b, 1 - mask)
 
 
 @rules.register("Greater", "Less", "GreaterOrEqual", "LessOrEqual", since=7)

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from onnxtool.rewrite.builder import Builder
-from onnxtool.rewrite.rules.base import along, count_to, rules
+from onnxtool.rewrite.rules.base import along, count_to, rules, settings_of
 from onnxtool.rewrite.tensor import Call, Tensor
 
 TIES = "A result that lies almost halfway between two steps can round the other way."
@@ -39,8 +40,11 @@ def dequantize(node: Call, op: Builder) -> Tensor:
 @rules.register("QuantizeLinear")
 def quantize(node: Call, op: Builder) -> Tensor:
     """Round(x / scale) + zero point, clipped to the type."""
-    import ml_dtypes
+    return op.cast(_steps(node, op), node.outputs[0].dtype)
 
+
+def _steps(node: Call, op: Builder) -> Tensor:
+    """What a QuantizeLinear gives, as float32."""
     x, scale, zero = (node.input(i) for i in range(3))
     dtype = node.outputs[0].dtype
     _integers_only(node, dtype)
@@ -49,7 +53,38 @@ def quantize(node: Call, op: Builder) -> Tensor:
     y = op.Round(op.cast(op.cast(x, scale.dtype) / _spread(node, op, scale), np.float32))
     if zero:
         y += _spread(node, op, op.cast(zero, np.float32))
-    return op.cast(op.Clip(y, ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max), dtype)
+    return op.Clip(y, ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max)
+
+
+def warn_unrounded(node: Call) -> None:
+    # The original kept 8 bits, as bfloat16 does, so the two agree only that far.
+    node.warn("What is multiplied by the weights is no longer rounded to 8 bits.", lossy=ml_dtypes.bfloat16)
+
+
+@rules.register("DequantizeLinear(QuantizeLinear)")
+def rounded_floats(node: Call, op: Builder) -> Tensor:
+    """Round to the same steps, with no tensor of integers in between."""
+    return dequantize(node.changed([_steps(node.source("QuantizeLinear"), op), *node.inputs[1:]]), op)
+
+
+@rules.register("Mul(Cast(MatMulInteger|ConvInteger(DynamicQuantizeLinear)), Mul(DynamicQuantizeLinear))")
+def back_to_float(node: Call, op: Builder) -> Tensor:
+    """Multiply the floats themselves by the dequantized weights, in place of quantizing them as they come."""
+    product, scales = node.source("Cast").source("MatMulInteger", "ConvInteger"), node.source("Mul")
+    quantizer = product.source("DynamicQuantizeLinear")
+    quantized, weights, x_zero, zero = map(product.input, range(4))
+    x_scale, scale = sorted(scales.inputs, key=lambda x: x.is_constant)
+    if [x and x.name for x in (quantized, x_scale, x_zero)] != [y.name for y in quantizer.outputs]:
+        node.decline("the scale and the zero point are not those of the quantized input")
+    if scale.value.size > 1 and (product.op == "ConvInteger" or scale.rank > 1):
+        node.decline("the weights do not have one scale, or one for each column")
+    warn_unrounded(node)
+    x, axis = quantizer.inputs[0], 0 if product.op == "ConvInteger" else weights.rank - 1
+    factor, offset = np.broadcast_arrays(scale.value, zero.value if zero else np.zeros((), weights.dtype))
+    real = op.DequantizeLinear(
+        weights, op.constant(factor), op.constant(offset), axis=axis if factor.ndim else None
+    )
+    return op.Conv(x, real, **settings_of(product)) if product.op == "ConvInteger" else x @ real
 
 
 def _centred(op: Builder, x: Tensor, zero: Any, axis: int, dtype: Any) -> Tensor:
