@@ -10,13 +10,16 @@ from typing import Any, Literal
 from onnxtool.core.errors import InputError
 from onnxtool.draw import palette
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node
+from onnxtool.graph.index import Node, Value
 
 Combine = Literal["max", "sum"]
 
 
 class Overlay:
-    """`values` is a Series or a dict, by node id or by node name. A closed group gets their `combine`."""
+    """`values` is a Series or a dict, by node id or by node name. A closed group gets their `combine`.
+
+    If a Series has `attrs["borders"]`, the links from one category to another are marked.
+    """
 
     def __init__(self, graph: Graph, values: Any, title: str, combine: Combine = "max") -> None:
         import pandas as pd
@@ -55,6 +58,7 @@ class Overlay:
             for node in nodes_of(key):
                 again = self.numeric and node in self.values
                 self.values[node] = self._combine([self.values[node], value]) if again else value
+        self.crossings = _crossings(graph, self.values) if getattr(values, "attrs", {}).get("borders") else {}
 
     def of(self, nodes: Iterable[Node]) -> list[Any]:
         return [self.values[node] for node in nodes if node in self.values]
@@ -62,6 +66,20 @@ class Overlay:
     def number(self, nodes: Iterable[Node]) -> float | None:
         found = self.of(nodes)
         return self._combine(found) if found else None
+
+
+def _crossings(graph: Graph, kinds: Mapping[Node, Any]) -> dict[Value, set[Node]]:
+    """Each tensor's readers that are of another kind than its maker. A node of no kind passes that on."""
+    made_by: dict[Value, Any] = {}
+    found: dict[Value, set[Node]] = {}
+    for node in graph.order:
+        sources = {value: made_by[value] for value in node.reads if made_by.get(value) is not None}
+        kind = kinds.get(node, next(iter(sources.values()), None))
+        made_by |= dict.fromkeys(node.writes, kind)
+        for value, source in sources.items():
+            if source != kind and node in kinds:
+                found.setdefault(value, set()).add(node)
+    return found
 
 
 class Scale:

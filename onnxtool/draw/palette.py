@@ -5,7 +5,7 @@ import functools
 from onnxtool.graph.index import Node
 
 TEXT, QUIET, LINE, BAD, NEUTRAL, HEAT = "#1f2430", "#667085", "#98a2b3", "#dc3340", "#8793a6", "#7c4ddb"
-GOOD = "#1e8a49"
+GOOD, BORDER = "#1e8a49", "#8a35e0"
 CATEGORIES = ("#3d7fe0", "#d9a021", "#2aa58b", "#9166dc", "#2fa3c7", "#7fa832", "#b5794a", "#c469c0")
 
 # The first family with a word that is part of the op's name. This covers contrib and OpenVINO ops too.

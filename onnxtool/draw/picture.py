@@ -15,7 +15,7 @@ from onnxtool.draw import layout, palette
 from onnxtool.draw.cards import TITLE_SIZE, Caption, Marks, Types, Writer, clip, text_width
 from onnxtool.draw.groups import Group
 from onnxtool.draw.overlay import Overlay, Scale, short_number
-from onnxtool.draw.scene import Box, Scene
+from onnxtool.draw.scene import Box, Link, Scene
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 
@@ -100,6 +100,10 @@ class Picture:
                 )
         return look
 
+    def is_border(self, link: Link) -> bool:
+        crossings = self.overlay.crossings if self.overlay else {}
+        return any(v in crossings and not crossings[v].isdisjoint(link.target.members) for v in link.values)
+
     @property
     def legend(self) -> dict[str, Any]:
         if not self.overlay:
@@ -116,6 +120,8 @@ class Picture:
                 self.overlay.title,
                 [(clip(without_paths(k), 24), tone, 0.3) for k, tone in self.overlay.tones.items()],
             )
+            if self.overlay.crossings:
+                keys.append(("border", palette.BORDER, 1.0))
         return {
             "title": clip(without_paths(title), 120),
             "keys": keys + [("problem", palette.BAD, 1.0)] * bool(self.marks),

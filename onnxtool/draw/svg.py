@@ -12,7 +12,7 @@ from onnxtool.core.display import count
 from onnxtool.draw.cards import HEAD, LINE, PAD, SMALL_SIZE, TITLE_SIZE, Card, text_width
 from onnxtool.draw.groups import Group
 from onnxtool.draw.layout import Point, Rectangle
-from onnxtool.draw.palette import BAD, NEUTRAL, QUIET, TEXT, tint
+from onnxtool.draw.palette import BAD, BORDER, NEUTRAL, QUIET, TEXT, tint
 from onnxtool.draw.palette import LINE as LINE_COLOR
 from onnxtool.draw.picture import Look, Picture
 from onnxtool.draw.scene import Box
@@ -216,14 +216,15 @@ def _links(picture: Picture) -> Iterator[str]:
         pairs = [f"{px:.1f} {py:.1f}" for px, py in points]
         angle = math.degrees(math.atan2(y - points[-1][1], x - points[-1][0]))
         turn = f"translate({x:.1f} {y:.1f}) rotate({angle:.0f})"
+        border = picture.is_border(link)
+        color, kind = (BORDER, "ot-link ot-border") if border else (LINE_COLOR, "ot-link")
+        wire = {"fill": "none", "stroke": color, "stroke_width": 3 if border else None}
         parts = (
             _tag("title", html.escape(picture.writer.tip(list(link.values))))
-            + _tag(
-                "path", "", "ot-wire", d=f"M{pairs[0]}C{' '.join(pairs[1:])}", fill="none", stroke=LINE_COLOR
-            )
-            + _tag("path", "", "ot-tip", d="M1 0l-7.5 3v-6z", transform=turn, fill=LINE_COLOR)
+            + _tag("path", "", "ot-wire", d=f"M{pairs[0]}C{' '.join(pairs[1:])}", **wire)
+            + _tag("path", "", "ot-tip", d="M1 0l-7.5 3v-6z", transform=turn, fill=color)
         )
-        yield _tag("g", parts, "ot-link", data_source=link.source.key, data_target=link.target.key)
+        yield _tag("g", parts, kind, data_source=link.source.key, data_target=link.target.key)
 
 
 def _labels(picture: Picture, room: _Room) -> Iterator[str]:

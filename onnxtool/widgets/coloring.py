@@ -61,6 +61,13 @@ class Coloring(w.VBox):
         self._extras[title] = (values, combine)
         self._offer(title if choose else self.choice.value)
 
+    def remove(self, title: str) -> None:
+        chosen = self.choice.value
+        self._extras.pop(title, None)
+        self._offer(FAMILY if chosen == title else chosen)
+        if chosen == title:
+            self._paint()
+
     def _offer(self, chosen: str) -> None:
         choose_quietly(
             self.choice, list(dict.fromkeys([FAMILY, *COSTS, *self._extras])), chosen, self._on_choice

@@ -86,13 +86,13 @@ class JobBar(Panel):
     def cancel(self) -> None:
         self._watcher.cancel()
 
-    def reset(self) -> None:
-        """Cancel the job, and forget it."""
+    def reset(self, result: Any = None) -> None:
+        """Cancel the job, and forget it. A `result` from elsewhere shows in its place."""
         with self._lock:
             self.cancel()
             self._watcher = progress.Watcher()
-            self.result, self.error, self._error = None, None, ""
-            self._tell(self._watcher, "idle", "")
+            self.result, self.error, self._error = result, None, ""
+            self._tell(self._watcher, "idle" if result is None else "done", getattr(result, "headline", ""))
 
     def close(self) -> None:
         if hasattr(self, "_watcher"):
@@ -138,7 +138,8 @@ class JobBar(Panel):
                 return
             self.result, self.error = result, error
             if isinstance(error, Cancelled):
-                self._tell(watcher, "cancelled", "Cancelled.")
+                found = getattr(getattr(error, "result", None), "headline", "")
+                self._tell(watcher, "cancelled", f"Cancelled. {found}".strip())
             elif error:
                 self._error = error_text(error)
                 self._tell(watcher, "failed", "")

@@ -2,26 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import traitlets
 
-from onnxtool.core import cleanup
-from onnxtool.core.errors import InputError, OutputError
+from onnxtool.core.errors import InputError, ModelError
 from onnxtool.draw.frontend import bundle
-from onnxtool.widgets.panel import Panel
+from onnxtool.graph import walk
+from onnxtool.graph.io import wire
+from onnxtool.graph.io.source import check_location
+from onnxtool.graph.io.weights import location
+from onnxtool.model import load
+from onnxtool.widgets.uploads import Receiver
 
 _MODEL_SUFFIXES = (".onnx", ".xml")
 
 
-class Opener(Panel):
-    """Calls `chosen` with what `load` takes."""
+class Opener(Receiver):
+    """Calls `chosen` with what `load` takes. `missing` lists the weights files that an upload still lacks."""
 
     _esm = bundle("opener.js")
     _css = bundle("opener.css")
 
+    missing: traitlets.List[str] = traitlets.List().tag(sync=True)
     _samples: traitlets.List[Any] = traitlets.List().tag(sync=True)
 
     def __init__(self, chosen: Callable[[Any], None]) -> None:
@@ -29,7 +35,11 @@ class Opener(Panel):
 
         super().__init__(_samples=samples.table().to_dict("records"))
         self._chosen = chosen
-        self._folder: Path | None = None
+        self.uploaded: Path | None = None
+        self._locations: list[str] = []
+
+    def forget_upload(self) -> None:
+        self.uploaded, self._locations, self.missing = None, [], []
 
     def _on_sample(self, name: str) -> None:
         from onnxtool import samples
@@ -39,26 +49,53 @@ class Opener(Panel):
     def _on_path(self, path: str) -> None:
         self._chosen(path.strip().strip("\"'"))  # "Copy as path" adds quotes
 
-    def _on_begin(self) -> None:
-        self._folder = cleanup.new_folder()  # it outlives this widget, as the model may
+    def received(self, files: dict[PurePosixPath, Path]) -> None:
+        """A model, its weights, or both. The weights go where the model looks for them."""
+        models = [name for name in files if name.suffix.lower() in _MODEL_SUFFIXES]
+        is_weights = any(_match(wanted, files) for wanted in self._locations)
+        if not (models or is_weights or self.missing) and len(files) == 1:
+            models = list(files)
+        if len(models) == 1:
+            model = files.pop(models[0])
+            self.uploaded, self._locations = model, _weights_files(model)
+        elif self.missing and not (models or is_weights):
+            raise InputError(f"That is not what the model lacks. Upload {', '.join(self.missing[:5])}.")
+        elif models or not is_weights:
+            raise InputError("Upload one model at a time. Its weights files can come with it or after it.")
+        assert self.uploaded
+        folder = self.uploaded.parent
+        places = {wanted: name for wanted in self._locations if (name := _match(wanted, files))}
+        for wanted, name in places.items():
+            rivals = [_common(other, name) for other in self._locations if other != wanted]
+            if _common(wanted, name) > max(rivals, default=0) and folder / wanted != self.uploaded:
+                (folder / wanted).parent.mkdir(parents=True, exist_ok=True)
+                files[name].replace(folder / wanted)
+        self.missing = [wanted for wanted in self._locations if not (folder / wanted).is_file()]
+        self._chosen(self.uploaded)
+        if unsure := [wanted for wanted in self.missing if wanted in places]:
+            raise InputError(f"Several weights files are named like {unsure[0]}. Upload their whole folder.")
 
-    def _on_chunk(self, data: memoryview, name: str) -> None:
-        """Files come in pieces, since Jupyter drops the connection on a message over 10 MB."""
-        written = False
-        try:
-            assert self._folder
-            with (self._folder / PureWindowsPath(name).name).open("ab") as file:
-                file.write(data)
-            written = True
-        except OSError as error:
-            raise OutputError(f"Cannot store {name}: {error.strerror}. Free space or set TMPDIR.") from error
-        finally:
-            self.send({"written": written})
 
-    def _on_end(self) -> None:
-        assert self._folder
-        files = sorted(self._folder.iterdir())
-        models = [file for file in files if file.suffix.lower() in _MODEL_SUFFIXES]
-        if len(models or files) != 1:
-            raise InputError("Upload one model at a time, together with its weights files if it has any.")
-        self._chosen((models or files)[0])
+def _weights_files(model: Path) -> list[str]:
+    """Where the model looks for them, within its own folder."""
+    graph, found = load(model).graph, []
+    if graph.format != "onnx":
+        return [f"{model.stem}.bin"] if graph.has_sidecar else []
+    for name in dict.fromkeys(map(location, walk.tensors(graph.proto))):
+        if name and name != wire.IN_SOURCE:
+            with contextlib.suppress(ModelError):  # a row of `problems` tells
+                check_location(name)
+                found.append(name)
+    return found
+
+
+def _common(wanted: str, name: PurePosixPath) -> int:
+    """How many steps the two paths share at their ends."""
+    pairs = zip(reversed(PurePosixPath(wanted).parts), reversed(name.parts), strict=False)
+    same = [one == other for one, other in pairs]
+    return [*same, False].index(False)
+
+
+def _match(wanted: str, files: dict[PurePosixPath, Path]) -> PurePosixPath | None:
+    best = max(files, key=lambda name: (_common(wanted, name), -len(name.parts)), default=None)
+    return best if best and _common(wanted, best) else None

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 import html
 import os
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 import traitlets
 
+from onnxtool.core import progress
 from onnxtool.core.display import count, html_card, html_details
-from onnxtool.core.errors import InputError
 from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem, problems_table
 from onnxtool.draw.frontend import bundle
 from onnxtool.graph import text
-from onnxtool.model import Model, load
 from onnxtool.repair.result import FixResult
-from onnxtool.repair.session import Proposal, Repair
+from onnxtool.repair.session import Proposal
 from onnxtool.repair.step import Step, pictures
 from onnxtool.widgets.jobs import JobBar
 from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import close_all, with_fallback
+from onnxtool.widgets.rewrites import Offer, Rewrites
+from onnxtool.widgets.session import Session, is_several
 from onnxtool.widgets.table import Table
 from onnxtool.widgets.tabs import visible
 
 _UNTESTED = "The problems show here once the model is tested. Mend them one at a time, or all at once."
+_ON_ORIGINAL = "The picture shows the original. These buttons work on the rewritten model."
 _SHOWN_NODES = 12
 _PICTURED_STEPS = 20
 
@@ -37,55 +40,26 @@ class _ProblemTable(Table):
     _css = bundle("steps.css")
 
 
-@dataclass
-class _Walk:
-    """One model on one backend. Only the job's thread touches `repair`."""
-
-    start: Model
-    backend: Any
-    options: dict[str, Any]
-    repair: Repair | None = None
-    lines: list[str] = field(default_factory=list)  # the Python of each thing that can be undone
-    skipped: set[tuple[Any, ...]] = field(default_factory=set)
-    saved: str = ""
-    drawn: dict[Step, str] = field(default_factory=dict)
-
-    def opened(self) -> Repair:
-        self.repair = self.repair or Repair(self.start, self.backend, **self.options)
-        return self.repair
-
-    def python(self) -> str:
-        def plain(name: str, value: Any) -> str:
-            return repr(value) if isinstance(value, str | int | float) else name
-
-        graph = self.start.graph
-        source = repr(str(graph.files[0])) if graph.verbatim and graph.files else "model"
-        options = [f"{name}={plain(name, value)}" for name, value in self.options.items()]
-        arguments = ", ".join([source, plain("backend", self.backend), *options])
-        ending = [f"result.save({self.saved!r})"] * bool(self.saved)
-        start = ["import onnxtool as ot", "", f"repair = ot.Repair({arguments})"]
-        return "\n".join([*start, *self.lines, "result = repair.result()", *ending])
-
-
 class Steps(Lasting, w.VBox):
-    """`model` is the model as mended so far, `findings` its problems, and `selected` a node's id in it.
+    """A view of a session's `rewrites`. `selected` is a node's id, and `folder` where Save should write.
 
-    The methods do what the buttons do: they return at once, and `job.wait()` waits. `options` are those
-    of `onnxtool.fix`.
+    The methods do what the buttons do: they return at once, and `job.wait()` waits.
     """
 
-    model = traitlets.Instance(Model)
-    findings: traitlets.List[Problem] = traitlets.List()
     selected = traitlets.CInt(None, allow_none=True)
+    folder = traitlets.Instance(Path, ())
 
-    def __init__(self, model: Any, backend: Any, **options: Any) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
         self.job = JobBar()
         self.result: FixResult | None = None
-        self.proposal: Proposal | None = None
+        self.offer: Offer | None = None
         self._picked: Problem | None = None
+        self._suggested = self._python = ""
+        self._lock = threading.RLock()
         self._lay_out()
-        self.reset(model, backend, **options)
+        self._forget_pick()
+        self.follow(session)
 
     def _lay_out(self) -> None:
         def button(label: str, tooltip: str, action: Callable[[], object], **look: str) -> w.Button:
@@ -106,12 +80,13 @@ class Steps(Lasting, w.VBox):
         replace = button("Replace", "Write over that file", self._replace, button_style="danger")
         keep = button("Keep it", "Write nothing", self._withdraw)
         self._asking = w.HBox([self._question, replace, keep]).add_class("ot-toolbar").add_class("ot-asking")
+        visible(self._asking, False)
         self._path.observe(lambda _: self._withdraw(), "value")
         self._table = _ProblemTable(wrap="message")
         self._table.observe(self.job.guard(self._row_chosen), "selected")
-        self._offer, self._pictures, self._reproducer, self._proof, self._done, self._code = (
+        self._offer, self._pictures, self._reproducer, self._proof, self._done, self._written, self._code = (
             w.HTML().add_class(f"ot-{name}")
-            for name in ("offer", "pictures", "reproducer", "proof", "done", "code")
+            for name in ("offer", "pictures", "reproducer", "proof", "done", "written", "code")
         )
         self._choices = w.HBox([self._apply, self._skip]).add_class("ot-toolbar")
         self._saving = w.HBox([self._path, save]).add_class("ot-toolbar").add_class("ot-saving")
@@ -127,107 +102,86 @@ class Steps(Lasting, w.VBox):
             self._done,
             self._saving,
             self._asking,
+            self._written,
             self._code,
         ]
         for name in ("ot-frame", "ot-steps", "tex2jax_ignore", "mathjax_ignore"):
             self.add_class(name)
 
     @property
-    def python(self) -> str:
-        """The code that does what has been done here."""
-        return self._walk.python()
+    def findings(self) -> list[Problem]:
+        return [] if self.result is None else self.result.findings
 
-    def reset(self, model: Any, backend: Any, **options: Any) -> None:
-        """Start again with another model or backend."""
-        self.job.reset()
-        self._walk = _Walk(load(model), backend, options)
-        self.result = None
-        self._forget_pick()
-        self._table.empty = _UNTESTED
-        self._table.frame = None
-        self._proof.value = self._done.value = self._code.value = ""
-        self._path.value = f"{self._walk.start.name}-fixed.onnx"
-        self._undo.disabled, self._find.button_style = True, "primary"
-        visible(self._saving, False)
-        self._withdraw()
-        self.findings = []
-        self.model = self._walk.start
+    def follow(self, session: Session) -> None:
+        """Start again with another session."""
+        with self._lock:
+            self.rewrites = Rewrites(session)
+            self._settings: object = None
+            self._skipped: set[tuple[Any, ...]] = set()
+            self._drawn: dict[Step, str] = {}
+            self._path.value = self._suggested
+            self._suggest()
+            session.listeners.append(self._render)
+            self._render()
 
     def start(self) -> None:
         """Find the problems of the model as it is now."""
-        self._change("Testing", lambda walk: None)
+        self._change("Testing", self.rewrites.test)
 
     def fix_all(self) -> None:
-        def finish(walk: _Walk) -> None:
-            repair, before = walk.opened(), walk.opened().model
-            repair.finish()
-            walk.lines += ["repair.finish()"] * (repair.model is not before)
-
-        self._change("Fixing", finish)
+        self._change("Fixing", self.rewrites.fix_all)
 
     def apply(self) -> None:
-        """Apply the rewrite that is shown."""
-        proposal, problem = self.proposal, self._picked
-        if not proposal or problem is None:
-            raise InputError("Pick a problem that has a rewrite first.")
-        named = problem.output and sum(other.output == problem.output for other in self.findings) == 1
-        which = problem.cause if problem.node is None else problem.output if named else problem.node
-
-        def accept(walk: _Walk) -> None:
-            walk.opened().apply(proposal)
-            walk.lines.append(f"repair.apply(repair.propose({which!r}))")
-
-        self._change("Testing", accept)
+        """Apply the rewrite that is shown. The second half of a double click finds none."""
+        if (offer := self.offer) and offer.proposal:
+            self._change("Testing", partial(self.rewrites.apply, offer), afresh=False)
 
     def undo(self) -> None:
-        if not self._walk.lines:
-            raise InputError("There is nothing to undo.")
+        rewrites = self.rewrites
 
-        def take_back(walk: _Walk) -> None:
-            walk.opened().undo()
-            walk.lines.pop()
+        def take_back() -> FixResult | None:
+            if rewrites.history:
+                rewrites.undo()
+            return None if is_several(rewrites.session.settings.backend) else rewrites.test()
 
         self._change("Undoing", take_back)
 
     def skip(self) -> None:
         """Leave the picked problem as it is, and pick the next."""
         if self._picked is None:
-            raise InputError("Pick a problem first.")
-        self._walk.skipped.add(_identity(self._picked))
+            return
+        self._skipped.add(_identity(self._picked))
         self._forget_pick()
         self._list()
-        left = (
-            row for row, problem in enumerate(self.findings) if _identity(problem) not in self._walk.skipped
-        )
+        left = (row for row, problem in enumerate(self.findings) if _identity(problem) not in self._skipped)
         self._table.selected = next(left, None)
 
-    def pick(self, row: int) -> None:
-        """Show the reproducer and the rewrite for a row of `findings`."""
-        if not 0 <= row < len(self.findings):
-            raise InputError(f"There is no problem {row}: `findings` has {count(len(self.findings), 'row')}.")
-        self._table.selected = row
-
     def save(self, path: PathLike) -> None:
-        walk, result = self._walk, self.result
-        if result is None or not str(path).strip():
-            raise InputError("Find the problems first, and name the file to write.")
+        rewrites = self.rewrites
 
-        def work() -> FixResult:
-            written = result.save(path)
-            walk.saved = str(path)
-            self._show_code()
-            self._proof.value = _proof(result) + _paragraph(f"Saved as {written}.")
-            return result  # so that the status line keeps the verdict
+        def work() -> FixResult | None:
+            written = rewrites.save(path)
+            self._render()
+            self._written.value = _paragraph(f"Saved as {written}.")
+            return rewrites.tested  # so that the status line keeps the verdict
 
         self.job.run(work, title="Saving")
+
+    @traitlets.observe("folder")
+    def _suggest(self, _change: object = None) -> None:
+        """A name for Save, unless the user has typed one."""
+        untouched = self._path.value == self._suggested
+        self._suggested = str(self.folder / f"{self.rewrites.session.original.name}-fixed.onnx")
+        if untouched:
+            self._path.value = self._suggested
 
     def _save_or_ask(self) -> None:
         """The box holds a name that we suggested, so a file of that name is not yet given up."""
         path = Path(self._path.value).expanduser()
-        if self.result is None or not os.path.isfile(path):
+        if not os.path.isfile(path):
             self.save(self._path.value)
             return
-        self.result.model.graph.output(path)  # no question if the answer cannot be followed
+        self.rewrites.session.model.graph.output(path)  # no question if the answer cannot be followed
         self._question.value = f"<b>{html.escape(path.name)}</b> exists already."
         visible(self._asking, True)
 
@@ -243,77 +197,87 @@ class Steps(Lasting, w.VBox):
             close_all(part)
         super().close()
 
-    def _change(self, title: str, action: Callable[[_Walk], None]) -> None:
-        walk = self._walk
+    def _change(self, title: str, action: Callable[[], FixResult | None], *, afresh: bool = True) -> None:
+        rewrites = self.rewrites
         self._forget_pick()
         self._withdraw()
-        # If the job is cancelled, nothing may stay that speaks of the model before it.
-        self.result = self._table.frame = None
-        self._table.empty, self._proof.value = _UNTESTED, ""
+        if afresh:
+            rewrites.session.read_inputs_again()
+        rewrites.session.show_original(False)
 
-        def work() -> FixResult:
-            action(walk)
-            result = walk.opened().result()
-            for step in result.history[:_PICTURED_STEPS]:
-                walk.drawn[step] = walk.drawn.get(step) or pictures([step])
+        def work() -> FixResult | None:
+            result = action()
+            for step in rewrites.history[:_PICTURED_STEPS]:
+                self._drawn[step] = self._drawn.get(step) or pictures([step])
+            self._render()
             return result
 
-        self.job.run(work, title=title, done=lambda result: self._show(walk, result))
+        self.job.run(work, title=title)
 
-    def _show(self, walk: _Walk, result: FixResult) -> None:
-        if walk is not self._walk:
-            return
-        old = self.findings
-        self.result, walk.saved = result, ""
-        if result.model is not self.model:
-            self.selected = None
-            self.model = result.model
-        self.findings = list(result.findings)
-        if self.findings == old:  # those who follow must still hear that the model was tested
-            self.notify_change(traitlets.Bunch(name="findings", old=old, new=old, owner=self, type="change"))
-        self._table.empty = "No problem is left."
-        self._list()
-        self._undo.disabled, self._find.button_style = not walk.lines, ""
-        self._proof.value = _proof(result)
-        steps = (_done(step, walk.drawn.get(step, "")) for step in result.history)
-        self._done.value = _section("Steps so far", *steps) if result.history else ""
-        visible(self._saving, result.history)
-        self._show_code()
+    def _render(self) -> None:
+        with self._lock, progress.watching(progress.Watcher()):
+            rewrites, session = self.rewrites, self.rewrites.session
+            result, history = rewrites.tested, rewrites.history
+            if (settings := (session.settings, session.on_original)) != self._settings:
+                self._settings = settings
+                self.job.reset(result)
+            if result is not self.result:
+                self.result = result
+                self._forget_pick()
+                self._list()
+            untested = _ON_ORIGINAL if session.on_original else _UNTESTED
+            self._table.empty = untested if result is None else "No problem is left."
+            self._undo.disabled, self._find.button_style = not history, "primary" if result is None else ""
+            self._proof.value = "" if result is None else _proof(result)
+            steps = (_done(step, self._drawn.get(step, "")) for step in history)
+            self._done.value = _section("Steps so far", *steps) if history else ""
+            visible(self._saving, history)
+            code = rewrites.python()
+            if code != self._python:
+                self._python, self._written.value = code, ""
+                self._withdraw()
+            self._code.value = code and _section("The same in Python", f"<pre>{html.escape(code)}</pre>")
 
     def _list(self) -> None:
-        frame = problems_table(self.findings)
-        frame["op"] = [problem.op or "(model)" for problem in self.findings]
-        frame["name"] = [problem.name or problem.output or "" for problem in self.findings]
-        frame["state"] = ["skipped" * (_identity(p) in self._walk.skipped) for p in self.findings]
-        columns = ["op", "cause", "name", *["state"] * bool(frame["state"].any()), "message"]
-        self._table.frame = frame[columns] if self.findings else None
-
-    def _show_code(self) -> None:
-        self._code.value = _section("The same in Python", f"<pre>{html.escape(self.python)}</pre>")
+        findings = self.findings
+        frame = problems_table(findings)
+        frame["op"] = [problem.op or "(model)" for problem in findings]
+        frame["name"] = [problem.source or problem.name or problem.output or "" for problem in findings]
+        frame["state"] = ["skipped" if _identity(problem) in self._skipped else "" for problem in findings]
+        columns = ["op", "cause", "name", *(["state"] if frame["state"].any() else []), "message"]
+        self._table.frame = frame[columns] if findings else None
 
     def _forget_pick(self) -> None:
-        self._picked = self.proposal = None
+        self._picked = self.offer = None
         self._reproducer.value = self._offer.value = self._pictures.value = ""
         visible(self._choices, False)
 
     def _row_chosen(self, change: dict[str, Any]) -> None:
-        if self.result is None or change["new"] is None or change["new"] >= len(self.findings):
+        if change["new"] is None or change["new"] >= len(self.findings):
             return
-        walk, result, problem = self._walk, self.result, self.findings[change["new"]]
+        rewrites, result, problem = self.rewrites, self.result, self.findings[change["new"]]
+        again = self._picked is problem and (self.offer or self.job.state == "running")
+        self._picked, self.selected = problem, self.findings[change["new"]].node
+        if again:
+            return
         self._forget_pick()
         self._picked = problem
-        self.selected = problem.node
 
         def work() -> Any:
-            repair = walk.opened()
-            shown = _reproduced(repair.reproducer(problem), problem)
+            try:
+                shown = _reproduced(rewrites.reproducer(problem), problem)
+                if problem is self._picked:
+                    self._reproducer.value = shown
+                offer = rewrites.offer(problem)
+                drawn = pictures(offer.proposal.steps) if offer.proposal else ""
+            except Exception:  # such as a cancel. The row is let go, so that it can be picked again.
+                if problem is self._picked:
+                    self._forget_pick()
+                    self._table.selected = None
+                raise
             if problem is self._picked:
-                self._reproducer.value = shown
-            proposal = repair.propose_for(problem)
-            drawn = pictures(proposal.steps) if proposal else ""
-            if problem is self._picked:
-                self.proposal, self._apply.disabled = proposal, not proposal
-                self._offer.value, self._pictures.value = _offered(proposal), drawn
+                self.offer, self._apply.disabled = offer, not offer.proposal
+                self._offer.value, self._pictures.value = _offered(offer.proposal), drawn
                 visible(self._choices, True)
             return result
 
@@ -330,7 +294,9 @@ class Steps(Lasting, w.VBox):
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         if self.result is None:
-            return with_fallback(self, "<Steps>", html_card(f"Run this cell to mend {self.model.name}."))
+            return with_fallback(
+                self, "<Steps>", html_card(f"Run this cell to mend {self.rewrites.session.original.name}.")
+            )
         return with_fallback(self, repr(self.result), self.result._repr_html_())
 
 

@@ -38,7 +38,7 @@ class Table(Panel):
         kinds: Sequence[str] = (),
         **traits: Any,
     ) -> None:
-        self._wrap, self._kinds = wrap, kinds
+        self._wrap, self.kinds = wrap, kinds
         super().__init__(**traits)
         self.frame = frame
 
@@ -48,7 +48,7 @@ class Table(Panel):
 
     @frame.setter
     def frame(self, frame: pd.DataFrame | None) -> None:
-        data = {} if frame is None else table_data(frame, wrap=self._wrap, kinds=self._kinds)
+        data = {} if frame is None else table_data(frame, wrap=self._wrap, kinds=self.kinds)
         self._frame = frame
         with self.hold_sync():
             self.selected = None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,11 +9,8 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as w
 import traitlets
 
-from onnxtool.backends import catalog
-from onnxtool.backends.base import Backend
 from onnxtool.core.display import byte_size
-from onnxtool.core.errors import OnnxToolError
-from onnxtool.core.problems import Problem, problems_table
+from onnxtool.core.problems import Problem
 from onnxtool.model import Model
 from onnxtool.widgets.log import Log
 from onnxtool.widgets.table import Table
@@ -68,39 +64,6 @@ def visible(widget: w.DOMWidget, shown: object) -> None:
     widget.layout.display = None if shown else "none"
 
 
-class ProblemsPage(Page):
-    def __init__(self) -> None:
-        self.table = NodeTable(wrap="message", kinds=("op", "cause"))
-        self.notes = Log(title="Notes").add_class("ot-aside")
-        self.detail = Log().add_class("ot-aside")
-        self._findings: list[Problem] = []
-        super().__init__([self.table, self.detail, self.notes], linked=[self.table])
-        self.table.observe(self._explain, "selected")
-        self.show([], "")
-
-    def show(self, findings: list[Problem], empty: str, notes: Sequence[str] = ()) -> None:
-        self._findings, frame = findings, None
-        if findings:  # else pandas is not needed yet
-            frame = problems_table(findings)
-            frame["name"] = [p.name or p.output or "" for p in findings]
-            frame["op"] = [p.op or "(model)" for p in findings]
-            guessed = any(problem.evidence != "measured" for problem in findings)
-            frame = frame[["op", "cause", *["evidence"] * guessed, "name", "message"]]
-        self.table.empty = empty
-        self.table.show(frame, [problem.node for problem in findings])
-        self.notes.show("\n".join(notes))
-        visible(self.notes, notes)
-        self._explain()
-
-    def _explain(self, _change: object = None) -> None:
-        row = self.table.selected
-        problem = self._findings[row] if row is not None and row < len(self._findings) else None
-        text = (problem.detail or problem.message) if problem else ""
-        self.detail.title = "The backend's own words" if problem and problem.detail else "In full"
-        self.detail.show(text)
-        visible(self.detail, text)
-
-
 class Switch(Page):
     """One of several parts, chosen by a row of buttons."""
 
@@ -121,7 +84,7 @@ class ListsPage(Switch):
 
     def __init__(self, highlight: Callable[[str], None]) -> None:
         self.ops, self.nodes, self.weights = Table(), NodeTable(), NodeTable(empty="No weights.")
-        self._model: Model | None = None
+        self.model: Model | None = None
         super().__init__(
             {"Ops": self.ops, "Nodes": self.nodes, "Weights": self.weights}, linked=[self.nodes, self.weights]
         )
@@ -140,15 +103,15 @@ class ListsPage(Switch):
             ops["problems"] = [guilty.get(key) for key in zip(ops["op"], ops["domain"], strict=True)]
             ops = ops.sort_values("problems", ascending=False, kind="stable")
         self.ops.frame = ops if ops["domain"].any() else ops.drop(columns="domain")
-        if model is not self._model:
-            self._model = model
+        if model is not self.model:
+            self.model = model
             self.nodes.show(None, [])
             self.weights.show(None, [])
             self._turn()
 
     def _turn(self, _change: object = None) -> None:
         super()._turn()
-        if (model := self._model) is None:
+        if (model := self.model) is None:
             return
         if self.choice.value == "Nodes" and self.nodes.frame is None:
             import pandas as pd
@@ -159,34 +122,6 @@ class ListsPage(Switch):
             stored = (value for value in model.graph.index.values if value.initializer is not None)
             readers = [value.consumers[0].id if value.consumers else None for value in stored]
             self.weights.show(model.weights[["name", "dtype", "shape", "bytes"]], readers)
-
-
-class LogPage(Page):
-    """The backend's log, under the options of Compile."""
-
-    def __init__(self) -> None:
-        self.text = Log(empty="The backend's log appears here.")
-        self.flags = w.Text(description="Flags", placeholder="for Compile")
-        self.out = w.Text(description="Write to", placeholder="a temporary folder")
-        self.target = w.Dropdown(tooltip="What to emit")
-        visible(self.target, False)
-        options = w.HBox([self.target, self.flags, self.out]).add_class("ot-toolbar").add_class("ot-options")
-        super().__init__([options, self.text], linked=[self.text])
-
-    def offer_targets(self, backend: object) -> None:
-        modes: dict[str, str] = {}
-        with contextlib.suppress(OnnxToolError):  # the job that uses it will say so
-            modes = (
-                catalog.find(backend).modes()
-                if backend in catalog.names() or isinstance(backend, Backend)
-                else {}
-            )
-        self.target.options = [("default target", ""), *modes.items()]
-        self.target.index = 0
-        visible(self.target, bool(modes))
-
-    def typed_flags(self) -> str:
-        return f"{self.target.value or ''} {self.flags.value}".strip()
 
 
 class BuildPage(Switch):

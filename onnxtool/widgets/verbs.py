@@ -4,69 +4,92 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from onnxtool.widgets import tabs
+from onnxtool.widgets.log import Log
 
 
-class Stage(Protocol):
-    """Where a verb shows its result."""
+class Colors(NamedTuple):
+    """An entry of "Colour by". With `choose`, the picture takes it at once."""
 
-    def page(self, name: str, make: Callable[[], Any]) -> Any: ...
-    def turn_to(self, name: str) -> None: ...
-    def offer_colors(self, title: str, values: Any, *, choose: bool = True) -> None: ...
+    title: str
+    values: Any
+    choose: bool = True
 
 
 @dataclass(frozen=True)
 class Verb:
+    """Its tab and its colours are there for as long as it has a complete result for the present state."""
+
     tooltip: str
     doing: str
-    page: str  # the tab to show meanwhile
-    run: Callable[..., Any]  # (log page, model, backend, **options) -> result
-    show: Callable[[Stage, Any], None] = lambda stage, result: None
+    run: Callable[..., Any]  # (log, model, backend, **options) -> result
+    runs_model: bool = False  # then it gets the session's inputs, and its result depends on them
+    meanwhile: str = "Problems"  # the tab to show while it works, and if its result is not ok
+    tab: str = ""
+    page: Callable[[], Any] | None = None  # makes that tab's widget, which has `show(result)` and `selected`
+    colors: Callable[[Any], list[Colors]] = lambda result: []
 
 
-def _compile(
-    logs: tabs.LogPage, model: Any, backend: Any, *, flags: Any = None, out: Any = None, **options: Any
-) -> Any:
-    from onnxtool.backends.compile import Launch
-
-    flags = logs.typed_flags() if flags is None else flags
-    launch = Launch(model, backend, out=out or logs.out.value.strip() or None, flags=flags or (), **options)
-    logs.text.link = launch.link
-    return launch.run()
-
-
-def _show_build(stage: Stage, result: Any) -> None:
-    stage.page("Build", tabs.BuildPage).show(result)
-    if len(result.placement):
-        stage.offer_colors("placement", result.placement.set_index("node")["fate"], choose=False)
-    stage.turn_to("Build" if result.ok else "Log")
-
-
-def _show_numbers(stage: Stage, result: Any) -> None:
-    from onnxtool.widgets.errors import ErrorsView
-
-    stage.page("Numbers", ErrorsView).show(result)
-    stage.offer_colors("error", result.node_errors)
-    stage.turn_to("Numbers" if result.ok else "Problems")
-
-
-def _check(logs: tabs.LogPage, *args: Any, **options: Any) -> Any:
+def _check(log: Log, *args: Any, **options: Any) -> Any:
     from onnxtool.diagnose.check.verb import check
 
     return check(*args, **options)
 
 
-def _compare(logs: tabs.LogPage, *args: Any, **options: Any) -> Any:
+def _compile(log: Log, *args: Any, **options: Any) -> Any:
+    from onnxtool.backends.compile import Launch
+
+    launch = Launch(*args, **options)
+    log.link = launch.link
+    return launch.run()
+
+
+def _compare(log: Log, *args: Any, **options: Any) -> Any:
     from onnxtool.diagnose.compare.verb import compare
     from onnxtool.widgets.errors import with_errors
 
     return with_errors(compare(*args, **options))
 
 
+def _numbers_page() -> Any:
+    from onnxtool.widgets.errors import ErrorsView
+
+    return ErrorsView()
+
+
+def _devices(result: Any) -> list[Colors]:
+    if not len(placement := getattr(result, "placement", ())):
+        return []
+    devices = placement.set_index("node")["device"].dropna().str.removesuffix("ExecutionProvider")  # type: ignore[union-attr]
+    devices.attrs["borders"] = True
+    return [Colors("device", devices, choose=devices.nunique() > 1)]
+
+
+def _fates(result: Any) -> list[Colors]:
+    fates = result.placement.set_index("node")["fate"]
+    return [Colors("placement", fates, choose=False), *_devices(result)] if len(fates) else []
+
+
 VERBS = {
-    "check": Verb("Find every node that it refuses", "Checking", "Problems", _check),
-    "compile": Verb("Run its compiler, with a live log", "Compiling", "Log", _compile, _show_build),
-    "compare": Verb("Run the model and check its numbers", "Comparing", "Problems", _compare, _show_numbers),
+    "check": Verb("Find every node that it refuses", "Checking", _check, colors=_devices),
+    "compile": Verb(
+        "Run its compiler, with a live log",
+        "Compiling",
+        _compile,
+        meanwhile="Log",
+        tab="Build",
+        page=tabs.BuildPage,
+        colors=_fates,
+    ),
+    "compare": Verb(
+        "Run the model and check its numbers",
+        "Comparing",
+        _compare,
+        runs_model=True,
+        tab="Numbers",
+        page=_numbers_page,
+        colors=lambda result: [Colors("error", result.node_errors)],
+    ),
 }
