@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
-from onnxtool.backends import scripts
+from onnxtool.backends import environment, scripts
 from onnxtool.backends.build import Build, Flags, split_flags
 from onnxtool.backends.links import faulting_lines, mentioned
 from onnxtool.backends.placement import Place
@@ -60,6 +60,8 @@ class Backend:
     refuses_by_crashing: ClassVar[bool] = False
     # It takes open sizes in some ops only. Where they stop a model, they are its one problem, not the nodes'.
     prefers_fixed_sizes: ClassVar[bool] = False
+    # It loads models that it then cannot run, so a compile that passes says little.
+    refuses_late: ClassVar[bool] = False
     # False if it can change without its `identity` showing that, as a script that calls a compiler can.
     is_stable: ClassVar[bool] = True
 
@@ -73,6 +75,10 @@ class Backend:
 
     def version(self) -> str:
         return ""
+
+    def versions(self) -> dict[str, str]:
+        """Its own version and those of what it runs with, for a bug report."""
+        return {self.name: self.version() or "unknown", **environment.versions()}
 
     def prepare(self) -> None:
         """Raise `BackendError` if the backend cannot be used here, or `InputError` if a flag is wrong."""

@@ -22,7 +22,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, Self
 
-from onnxtool.backends import packing, scripts
+from onnxtool.backends import environment, packing, scripts
 from onnxtool.backends.base import Backend, Feeds, with_facts
 from onnxtool.backends.build import Build
 from onnxtool.core import progress, worker
@@ -66,6 +66,12 @@ class Runtime(Backend):
 
     def version(self) -> str:
         return self.installed()["version"]
+
+    def versions(self) -> dict[str, str]:
+        if not self.python:
+            return super().versions()
+        theirs = _call(environment, self.python, "versions", (), worker.TIMEOUT, None)
+        return {self.name: self.version(), **(theirs.value if theirs.ok else {})}
 
     def about(self) -> str:
         return ", ".join(self.installed()["devices"])

@@ -42,6 +42,14 @@ def test_the_table_has_devices_pieces_and_borders():
     assert "Erf" in table.reason[2] and result.to_dict()["placement"][2]["piece"] is None
 
 
+def test_a_node_with_two_reasons_to_fall_back_has_a_cause():
+    model = parse(
+        "g (bool[1,2] x) => (bool[1,1,1,2] y) <int64[1,1,1,2,2] at = {0, 0, 0, 1}> { y = GatherND(x, at) }"
+    )
+    (row,) = ot.check(model, "qnn").findings
+    assert row.cause == "dtype" and "bool in 5-D; float32 in 4-D" in row.message
+
+
 def test_open_sizes_are_one_problem_and_the_run_is_on_the_device():
     model = parse("g (float[batch,4] x) => (float[batch,4] y) { a = Tanh(x)\n y = Add(a, x) }")
     for verb in (ot.check, ot.compile):

@@ -46,7 +46,8 @@ def test_the_verdict_is_that_version_s(old, tmp_path):
 def test_reduce_and_fix(old, python, tmp_path):
     assert [row.output for row in ot.compare(BROKEN, old).findings] == ["guilty"]
     ot.reduce(BROKEN, old, out=tmp_path)
-    assert OLD in (tmp_path / "versions.txt").read_text()
+    versions = dict(line.split(" ", 1) for line in (tmp_path / "versions.txt").read_text().splitlines())
+    assert (versions["onnxruntime"], versions["numpy"], versions["onnx"]) == (OLD, "1.24.4", "1.16.2")
     shown = subprocess.run([python, "reproduce.py"], cwd=tmp_path, capture_output=True, text=True)
     assert shown.returncode and "Cos" in shown.stderr
     fixed = ot.fix(BROKEN, old)

@@ -96,6 +96,24 @@ def test_open_sizes_are_one_problem_on_tvm():
     assert ot.check(model, "tvm", shapes={"n": 2}).ok
 
 
+def test_the_node_at_which_tvm_loses_the_sizes_is_blamed_and_not_all_that_miss_them():
+    model = parse(
+        """g (float[2,4] x) => (float[8] y, float[2,4] z)
+        <int64 zero = {0}, int64 one = {1}, int64[1] all = {-1}> {
+            size = Shape<start=1>(x)\n n = Squeeze(size)\n steps = Range(zero, n, one)\n f = Cast<to=1>(steps)
+            a = Add(x, f)\n b = Relu(a)\n y = Reshape(b, all)\n z = Softmax(a) }"""
+    )
+    (row,) = ot.check(model, target("tvm")).findings
+    assert (row.op, row.cause) == ("Range", "constant") and "limit" in row.message
+
+
+@pytest.mark.parametrize("name", ["opencv", "tract"])
+def test_a_model_that_only_loads_is_not_called_fine(name):
+    results = ot.check(RELU, [target(name), "onnxruntime"])
+    assert results.backends.verdict.tolist() == ["loads (not run)", "compiles"]
+    assert results.headline.endswith(f"on {name} it may still fail when run")
+
+
 def test_tvms_error_is_linked_to_the_node_that_it_was_importing():
     model = parse(
         "g (float[4] x, int64[2] s) => (float[a,b] y) <int64[1] all = {4}> "

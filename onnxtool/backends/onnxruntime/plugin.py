@@ -16,6 +16,9 @@ class Plugin(OnnxRuntime):
     def version(self) -> str:
         return self.probed()["version"]
 
+    def versions(self) -> dict[str, str]:
+        return super().versions() | {"onnxruntime": self.installed()["version"]}
+
     def about(self) -> str:
         hardware = self.probed()["hardware"]
         hardware = self.stand_in if hardware == "CPU" else hardware

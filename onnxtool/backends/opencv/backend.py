@@ -20,6 +20,7 @@ class OpenCv(Runtime):
     name = family = "opencv"
     driver = driver
     install = "pip install opencv-python-headless"
+    refuses_late = True
     notes = ("OpenCV looks at types and shapes only when it runs a model, so use `compare` too.",)
     causes = (
         (r"Unsupported operations", "op"),

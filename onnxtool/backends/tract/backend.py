@@ -16,6 +16,8 @@ class Tract(Exporter):
     driver = driver
     install = "pip install tract"
     suffixes = (".nnef.tar", ".nnef.tgz")
+    refuses_late = True
+    notes = ("tract finds some faults only when it runs a model, so use `compare` too.",)
     causes = (
         (r"is not implemented", "op"),
         (r"(?i)attribute|unsupported mode", "attribute"),

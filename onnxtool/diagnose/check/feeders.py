@@ -16,22 +16,31 @@ from onnxtool.graph.index import Node
 from onnxtool.graph.types import dtype_of, shape_of
 
 
-def vaguer_probes(pieces: Pieces, culprits: list[Node]) -> Iterator[tuple[Reason, Graph]]:
-    """The last node alone, with less known of what the others give it; each with what its failure means."""
+def vaguer_probes(pieces: Pieces, culprits: list[Node]) -> Iterator[tuple[Node, Reason, Graph]]:
+    """The culprits from one node on, with less known of what the others give it.
+
+    Each comes with that node, and with what it means if the probe fails as the culprits do.
+    """
     *feeders, node = culprits
     if any(other.bodies for other in culprits) or not ancestors(node.reads).issuperset(feeders):
         return
-    fed = {value: i for i, value in enumerate(node.inputs) if value and value.producer in feeders}
-    computed = [value for value in fed if value in pieces.constants]
-    constants = {value: tensor for value, tensor in pieces.constants.items() if value not in computed}
-    if computed:
-        roles = " and ".join(formal_name(node, fed[value]) for value in computed)
-        message = (
-            f"{node.op} needs a constant for its input {roles}; "
-            "here nodes compute that, and the backend does not fold them."
-        )
-        yield ("constant", message), cut(pieces.graph, [node], types=pieces.types, constants=constants).graph
-    sized = {v: shape for v in fed if v not in computed and (shape := shape_of(pieces.types.get(v)))}
+    # Sizes that are lost for want of a constant may be missed only far on, and then by many nodes.
+    for reader in reversed(culprits):
+        if computed := [v for v in reader.reads if v.producer in feeders and v in pieces.constants]:
+            roles = " and ".join(formal_name(reader, reader.inputs.index(value)) for value in computed)
+            message = (
+                f"{reader.op} needs a constant for its input {roles}; "
+                "here nodes compute that, and the backend does not fold them."
+            )
+            if reader is not node:
+                message += f" The error shows only later, at the {node.op} {node.label}."
+            before = ancestors(reader.reads)
+            rest = [other for other in culprits if other not in before]
+            constants = {value: tensor for value, tensor in pieces.constants.items() if value not in computed}
+            piece = cut(pieces.graph, rest, types=pieces.types, constants=constants)
+            yield reader, ("constant", message), piece.graph
+    fed = [value for value in node.reads if value.producer in feeders and value not in pieces.constants]
+    sized = {v: shape for v in fed if (shape := shape_of(pieces.types.get(v)))}
     if not sized:
         return
     sized_names = " and ".join(value.name for value in sized)
@@ -44,4 +53,4 @@ def vaguer_probes(pieces: Pieces, culprits: list[Node]) -> Iterator[tuple[Reason
         }
         message = f"{node.op} needs the {what} of {sized_names}, which the backend leaves open."
         piece = cut(pieces.graph, [node], types=types, constants=pieces.constants, unsure=pieces.guessed)
-        yield ("shape", message), piece.graph
+        yield node, ("shape", message), piece.graph

@@ -60,6 +60,8 @@ class CheckResults(Result):
         self.model = results[0].model
         passed = sum(result.ok for result in results)
         headline = f"{self.model.name} compiles on {passed} of {count(len(results), 'backend')}"
+        if loading := [r.backend for r in results if r.ok and r.setup.backend.refuses_late]:
+            headline += f"; on {' and '.join(loading)} it may still fail when run"
         if undecided := sum(result.incomplete for result in results):
             headline += f"; could not tell for {undecided}"
             self.incomplete = passed + undecided == len(results)
@@ -118,6 +120,8 @@ class Everywhere(CheckResults):
         super().__init__(results)
         self._failed = failed
         self.notes = [note for result in results if result.ok for note in result.setup.backend.notes]
+        if devices := [r.setup.backend.title() for r in results if r.setup.backend.accelerator]:
+            self.notes.append(f"The placement is that on {' and '.join(devices)}.")
         if left_out:
             self.notes.append(f"Not tried: {', '.join(left_out)}. `onnxtool backends` says why.")
 
@@ -131,7 +135,7 @@ class Everywhere(CheckResults):
 
 def _row(result: CheckResult) -> tuple[Any, ...]:
     if result.ok:
-        verdict = "compiles"
+        verdict = "loads (not run)" if result.setup.backend.refuses_late else "compiles"
     elif any(problem.stage != "placement" for problem in result.findings):
         verdict = "does not compile"
     else:

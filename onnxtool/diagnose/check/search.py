@@ -333,13 +333,12 @@ class _Search:
         return False
 
     def _blame_fed(self, culprits: list[Node], outcome: Outcome) -> bool:
-        """Convict the last node alone, if the others only hide a constant or a size from the backend."""
-        for reason, probe in vaguer_probes(self.pieces, culprits):
-            if self.trials.fails_like(
-                self.trials.compile(probe, small=True), self.graph, self._print(outcome)
-            ):
-                self.standing.discard(culprits[-1])
-                self._report(culprits[-1:], reason, outcome, beside=culprits)
+        """Convict one node, if those before it only hide a constant or a size from the backend."""
+        quick = self.trials.on(self.trials.backend.as_far_as(outcome))
+        for node, reason, probe in vaguer_probes(self.pieces, culprits):
+            if self.trials.fails_like(quick.compile(probe, small=True), self.graph, self._print(outcome)):
+                self.standing.discard(node)
+                self._report([node], reason, outcome, beside=culprits)
                 return True
         return False
 

@@ -320,14 +320,28 @@ def _optionals(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
 
 
 def _shapes(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
-    ranks = [len(shape_of(value.declared) or ()) for value in probe.inputs]
     if any(is_tensor(value.declared) and static_shape(value.declared) is None for value in probe.inputs):
         message = f"{node.op} is refused with sizes that are open until run time; fixed sizes compile."
         yield (Variation("shape", message, _with_sizes(probe.proto, size)) for size in (2, 1, 16))
-    if (rank := max(ranks, default=0)) > 4:
+    if (rank := _rank(probe)) > 4:
         yield iter(
             [Variation("shape", f"{node.op} is refused in {rank}-D; 4-D compiles.", _in_4d(probe, rank))]
         )
+
+
+def _dtypes_in_4d(probe: Graph, node: Node) -> Iterator[Iterator[Variation]]:
+    if (rank := _rank(probe)) > 4:
+        for choices in _dtype_swaps(probe.derive(_in_4d(probe, rank))):
+            yield (
+                Variation("dtype", f"No {node.op} kernel for {old} in {rank}-D; {new} in 4-D has one.", model)
+                for old, new, model in choices
+            )
+
+
+def _rank(probe: Graph) -> int:
+    """The highest among the inputs and the constants."""
+    shapes = [shape_of(value.declared) or () for value in probe.inputs]
+    return max(map(len, [*shapes, *(tensor.dims for tensor in probe.proto.graph.initializer)]), default=0)
 
 
 def _in_4d(probe: Graph, rank: int) -> ModelProto:
@@ -388,5 +402,6 @@ _KINDS = {
     "constant": _constants,
     "optional": _optionals,
     "both": _dtypes_and_opsets,
+    "dtype and rank": _dtypes_in_4d,
 }
 KINDS = tuple(_KINDS)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
 from onnx import TypeProto, numpy_helper
 
 from onnxtool.backends import scripts
@@ -153,13 +151,7 @@ def _stored(item: Any, type_: TypeProto | None) -> Any:
 
 
 def _versions(backend: Backend) -> str:
-    versions = {
-        backend.name: backend.version() or "unknown",
-        "onnx": onnx.__version__,
-        "numpy": np.__version__,
-        "python": platform.python_version(),
-        "platform": platform.platform(),
-    }
+    versions = backend.versions()
     return "".join(without_local_paths(printable(" ".join(pair))) + "\n" for pair in versions.items())
 
 
