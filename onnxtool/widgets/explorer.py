@@ -164,6 +164,7 @@ class Explorer(Lasting, w.VBox):
     def fix(self, backend: Any = None) -> None:
         self.backend = backend or self.backend
         self._session.demand_one_backend()
+        self._session.change(shapes=dict(self.shapes))
         self.job.reset()
         self._bench.turn_to("Steps")
         self._awaited, self._wants_check = self._stepper().job, True
@@ -235,6 +236,7 @@ class Explorer(Lasting, w.VBox):
         verb, session, bench = VERBS[name], self._session, self._bench
         if name != "check":
             session.demand_one_backend()
+        session.change(shapes=dict(self.shapes))  # a change in place is not observed
         if verb.runs_model:
             session.read_inputs_again()
         state = session.state(runs=verb.runs_model)

@@ -114,8 +114,9 @@ class BackendsPage(Page):
     """A row for each backend of a check on several. A click calls `opened` with its name."""
 
     def __init__(self, opened: Callable[[str], None]) -> None:
-        self.table = Table(wrap="in the way")
-        super().__init__([self.table])
+        self.table = Table()
+        self.notes = Log(title="Notes").add_class("ot-aside")
+        super().__init__([self.table, self.notes])
         self.add_class("ot-backends")
 
         def on_row(change: dict[str, Any]) -> None:
@@ -125,12 +126,15 @@ class BackendsPage(Page):
         self.table.observe(on_row, "selected")
 
     def show(self, result: Any) -> None:
-        rows = result.backends
-        self._result, self._names = result, rows["backend"].tolist()
-        signs = {name: "✔ " if each.ok else "✘ " for name, each in result.results.items()}
-        shares = rows["on_device"].map(lambda share: f"{int(100 * share)}%", na_action="ignore")
-        verdicts = [
-            signs.get(name, "") + verdict for name, verdict in zip(self._names, rows["verdict"], strict=True)
-        ]
-        columns = {"verdict": verdicts, "on device": shares, "in the way": rows["in_the_way"]}
-        self.table.frame = rows[["backend"]].assign(**columns)
+        import pandas as pd
+
+        rows = []
+        for row in result.backends.itertuples():
+            checked = result.results.get(row.backend)
+            sign = "" if checked is None or checked.incomplete else "✔ " if checked.ok else "✘ "
+            share = "" if pd.isna(row.on_device) else f" · {int(100 * row.on_device)}% on device"
+            rows.append((row.backend, sign + row.verdict + share, row.in_the_way))
+        self._result, self._names = result, [name for name, _, _ in rows]
+        self.table.frame = pd.DataFrame(rows, columns=["backend", "verdict", "in the way"])
+        self.notes.show("\n".join(result.notes))
+        visible(self.notes, result.notes)

@@ -221,7 +221,7 @@ def test_fix_and_the_button_keep_the_inputs_of_the_last_compare():
 def test_sizes_that_fix_builds_in_come_back_with_undo():
     text = '<ir_version: 8, opset_import: ["": 13]> g (float[n, m] x) => (float[n, m] y) { y = Relu(x) }'
     explorer = ot.explore(onnx.parser.parse_model(text))
-    explorer.shapes = {"n": 3}
+    explorer.shapes["n"] = 3
     explorer.fix()
     explorer.wait()
     fields = explorer._bench.coloring._fields
