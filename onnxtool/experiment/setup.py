@@ -147,6 +147,22 @@ class Setup:
         twin.trials, twin.samples = self.trials.on(backend), [dict(feeds)]
         return twin
 
+    def to(self, backend: Backend) -> Setup:
+        """The same model, options and samples for this backend."""
+        if backend is self.backend:
+            return self
+        twin = self.on(backend, self.feeds)
+        twin.samples, twin.notes = self.samples, self.notes
+        return twin
+
+    def at(self, shapes: Shapes) -> Setup:
+        """The same options with more sizes fixed. The samples are made anew."""
+        twin = copy.copy(self)
+        twin.graph = with_shapes(self.graph, shapes)
+        for cached in ("samples", "_samplers", "untested"):
+            vars(twin).pop(cached, None)
+        return twin
+
     def within(self, seconds: float) -> Setup:
         twin = copy.copy(self)
         twin.trials = self.trials.within(seconds)

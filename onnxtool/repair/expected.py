@@ -48,7 +48,7 @@ class Expected:
         self.failures: dict[str, str] = {}  # why a reference could not run the model
         self.metric = metric
         self.others: list[Expected] = []  # the same model with the other samples
-        self._tests: dict[str | None, OutputTest] = {}
+        self._tests: dict[tuple[Backend, str | None], OutputTest] = {}
         self._answers: dict[Backend, Outputs | None] = {}
 
     @classmethod
@@ -167,32 +167,34 @@ class Expected:
         return self._values.get(value) if value else None
 
     def gap(
-        self, actual: Outputs, floor: float, precision: str | None = None, *, closely: bool = False
+        self, actual: Outputs, backend: Backend, floor: float, precision: str | None, *, closely: bool = False
     ) -> tuple[str, Difference]:
         """How far `actual` is from the first reference, or from another one if it agrees with that.
 
-        `floor` is the error that lossy steps explain, and `precision` the format of the run.
+        `floor` is the error that lossy steps explain, and `precision` the format of the run. The `backend`
+        may have a tolerance of its own.
         """
         assert self.first
         name, outputs = self.first
-        if not (gap := self._gap(actual, outputs, floor, precision, closely)).ok:
+        if (backend, precision) not in self._tests:
+            self._tests[backend, precision] = OutputTest(self.setup.to(backend), self.excerpts, precision)
+        test = self._tests[backend, precision]
+        if not (gap := self._gap(actual, outputs, floor, test, closely)).ok:
             for runner in self.runners:
                 other = self._answer(runner, hurried=True)
                 if (
                     other is not None
                     and other is not outputs
-                    and (second := self._gap(actual, other, floor, precision, closely)).ok
+                    and (second := self._gap(actual, other, floor, test, closely)).ok
                 ):
                     return f"{runner.name} ({name} disagrees)", second
         return name, gap
 
     def _gap(
-        self, actual: Outputs, expected: Outputs, floor: float, precision: str | None, closely: bool
+        self, actual: Outputs, expected: Outputs, floor: float, test: OutputTest, closely: bool
     ) -> Difference:
         floor = floor if self.setup.given_tolerance is None else 0.0
-        if precision not in self._tests:
-            self._tests[precision] = OutputTest(self.setup, self.excerpts, precision)
-        gaps = self._tests[precision].gaps(actual, expected, self.feeds, closely=closely, floor=floor)
+        gaps = test.gaps(actual, expected, self.feeds, closely=closely, floor=floor)
         gap = worst(gaps.values())
         if not self.metric:
             return gap

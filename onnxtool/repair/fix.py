@@ -29,8 +29,9 @@ def fix(
 ) -> FixResult:
     """Rewrite only what must change, until `backend` compiles `model` and gives the original's numbers.
 
-    `inputs`, `seed`, `reference` and `tolerance` are those of `compare`. `shapes` fixes sizes in the
-    model, by symbol or by input. `rules` stands in for `onnxtool.rules`.
+    A list of backends gives one model for them all. `inputs`, `seed`, `reference` and `tolerance` are those
+    of `compare`. `shapes` fixes sizes in the model, by symbol or by input; without it, a backend that needs
+    fixed sizes gets those of the inputs. `rules` stands in for `onnxtool.rules`.
     """
     with progress.shown():
         return Repair(

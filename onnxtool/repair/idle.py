@@ -18,7 +18,7 @@ from onnxtool.repair.step import Step
 
 def idle_rewrites(judge: Judge, original: Expected, state: State, history: Sequence[Step]) -> list[Fault]:
     """Draws other inputs for such nodes. It is a fault if the rewrite is wrong on them, or none helps."""
-    setup, values = judge.setup, original.graph.main.values
+    setup, values = original.setup, original.graph.main.values
     names = (step.before.graph.nodes[id_].output for step in history for id_ in step.nodes)
     nodes = [node for name in names if name in values and (node := values[name].producer)]
     idle = {node: holds for node in nodes if (holds := _idleness(node, original))}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from onnxtool.backends.placement import Placement
 from onnxtool.core import progress
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.check.diagnosis import Diagnosis
@@ -30,6 +31,7 @@ class Assessment:
     too_narrow: bool = False  # the outputs are off in that format, whatever they are in the model's own types
     flags: tuple[str, ...] = ()  # those with which they are right
     resized: bool = False  # whether the rewrite also holds with the open sizes doubled
+    placement: Placement | None = None
 
 
 class Judge:
@@ -48,6 +50,21 @@ class Judge:
         """What the first diagnosis has found, even if it was interrupted."""
         return self._first.faults if self._first else []
 
+    def fallback(self, graph: Graph) -> tuple[int, int] | None:
+        """How many nodes are left off the device, and its number of pieces. None if the model is refused."""
+        with progress.unlogged():
+            if placement := self.trials.placement(graph):
+                return len(placement.rows()), placement.piece_count or 1
+            return (0, 1) if self.trials.compile(graph).ok else None
+
+    def is_wrong(self, graph: Graph, expected: Expected, floor: float, *, closely: bool = False) -> bool:
+        """Whether the backend runs models, and fails to run this one or gives other numbers."""
+        if not self._runs:
+            return False
+        with progress.unlogged():
+            seen = self._run(graph, expected, floor, closely=closely)
+        return not seen.ran or seen.matched is False
+
     def fails(self, graph: Graph, expected: Expected | None) -> bool:
         """Whether anything is wrong, without the cost of finding out what."""
         with progress.unlogged():
@@ -55,8 +72,7 @@ class Judge:
                 return True
             if expected is None or not self._runs:
                 return not self.trials.compile(graph).ok
-            seen = self._run(graph, expected, 0.0, closely=True)
-        return not seen.ran or seen.matched is False
+        return self.is_wrong(graph, expected, 0.0, closely=True)
 
     def assess(
         self, graph: Graph, expected: Expected | None, floor: float, *, blame: bool = True
@@ -71,16 +87,17 @@ class Judge:
             if seen is None or not seen.ran or (expected and expected.random) or self.backend.accelerator:
                 faults = self.refusals(graph)
                 compiles = all(fault.stage == "placement" for fault in faults)
-                if faults and compiles and seen:  # it falls back, but the run has been judged
-                    return replace(seen, faults=faults)
-                if faults or seen is None:
+                if compiles and seen:  # it may fall back, but the run can be judged
+                    seen.faults = faults
+                else:
                     seen = Assessment(faults, None if self.backend.predicts else compiles)
                     return seen if faults else self.on_reference(seen, graph, expected, floor)
             assert expected
             if blame and (not seen.ran or seen.matched is False):
                 survey = self._survey(graph, expected)
-                if seen.ran and not survey.backend_faults:  # no node is wrong, so rounding has more room
-                    return self._run(graph, expected, floor, closely=False)
+                if seen.ran and all(fault.stage == "placement" for fault in survey.backend_faults):
+                    # No node is wrong, so rounding has more room.
+                    return replace(self._run(graph, expected, floor, closely=False), faults=seen.faults)
                 seen.faults = [fault for fault in survey.backend_faults if fault.cause != "precision"]
             return seen
 
@@ -124,7 +141,11 @@ class Judge:
         closely: bool,
     ) -> Assessment:
         pairs = zip(expected.each, outcomes, strict=True)
-        found = [each.gap(ran.value, floor, precision, closely=closely) for each, ran in pairs if each.first]
+        found = [
+            each.gap(ran.value, self.backend, floor, precision, closely=closely)
+            for each, ran in pairs
+            if each.first
+        ]
         if found:
             seen.reference, seen.gap = max(found, key=lambda pair: (not pair[1].ok, pair[1].error))
             seen.matched = seen.gap.ok

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import shlex
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.backends.base import Backend
+from onnxtool.backends.placement import Placement
 from onnxtool.core.display import count
 from onnxtool.core.files import PathLike
+from onnxtool.core.problems import Problem
 from onnxtool.experiment.closeness import percent
 from onnxtool.experiment.fault import Fault, rows_of
 from onnxtool.experiment.result import FaultsResult
@@ -18,6 +22,7 @@ from onnxtool.experiment.setup import Setup
 from onnxtool.model import Model
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Assessment
+from onnxtool.repair.sizes import fixed_in
 from onnxtool.repair.step import Step, steps_table
 
 if TYPE_CHECKING:
@@ -47,15 +52,24 @@ class FixResult(FaultsResult):
         """`seen` is None if the search was stopped."""
         self.history, self.predicted = list(history), setup.backend.predicts
         self.flags = seen.flags if seen else ()
-        claim, rest = self._claim(faults, stopped=seen is None)
-        rest += setup.untested.remark if seen and seen.matched else ""
-        if seen and seen.precision:
-            rest = f" in {seen.precision}{rest}"
+        self._after = f" after {count(len(history), 'step')}" if history else ""
+        sizes = fixed_in(model.graph, setup.model.graph)
+        self._only = f", at {sizes} only" if sizes else ""
+        placement = seen.placement if seen else None
+        claim, rest = self._claim(faults, placement, stopped=seen is None)
+        precision = f" in {seen.precision}" if seen and seen.precision else ""
+        limits = setup.untested.remark if seen and seen.matched else ""
         if self.flags:
-            rest += f"; tested with {shlex.join(self.flags)}, it works"
+            limits += f"; tested with {shlex.join(self.flags)}, it works"
+        self._clause = f"{claim} {setup.backend.title()}{precision}{limits}"
+        rest = f"{precision}{rest}{self._only}{limits}"
         notes = [*_account(setup.backend, seen, valid, expected), *remarks] if seen else []
         if lossy := dict.fromkeys(step.op for step in history if step.lossy):
             notes.append(f"Precision or range is lost at {', '.join(lossy)}.")
+        if placement and not faults:
+            notes.append(f"It has {placement}.")
+        elif placement and placement.left:
+            notes.append("`split` makes stages of it, each wholly on the device or on the CPU.")
         super().__init__(setup, faults, claim, notes, rest)
         seen = seen or Assessment()
         self.model = model
@@ -63,8 +77,33 @@ class FixResult(FaultsResult):
         self.error = seen.gap.error if seen.gap else None
         self.proof = {"checker": valid, "compiled": seen.compiled, "ran": seen.ran, "matched": seen.matched}
 
-    def _claim(self, faults: Sequence[Fault], *, stopped: bool) -> tuple[str, str]:
-        after = f" after {count(len(self.history), 'step')}" if self.history else ""
+    @staticmethod
+    def joined(results: Sequence[FixResult]) -> FixResult:
+        """One result for those of the same model on several backends."""
+        joint = copy.copy(results[0])
+        joint.ok, joint.predicted = all(results), any(result.predicted for result in results)
+        joint.incomplete = any(result.incomplete for result in results)
+        joint.backend = ", ".join(result.backend for result in results)
+        joint.version = ", ".join(result.version for result in results)
+        clauses = ", and ".join(result._clause for result in results)
+        joint.headline = f"{joint.setup.model.name} {clauses}{joint._after or ' as it is'}{joint._only}"
+        joint.faults = [fault for result in results for fault in result.faults]
+        joint.together = [group for result in results for group in result.together]
+        joint.findings = [row for r in results for row in attributed(r.findings, r.setup.backend)]
+        shared = [note for note in joint.notes if all(note in result.notes for result in results)]
+        own = [f"{r.backend}: {note}" for r in results for note in r.notes if note not in shared]
+        joint.notes = own + shared
+        joint.flags = tuple(flag for result in results for flag in result.flags)
+        joint.error = max((result.error for result in results if result.error is not None), default=None)
+        # A test counts as passed only if it was made, and passed, on every backend.
+        proofs = {test: [result.proof[test] for result in results] for test in joint.proof}
+        joint.proof = {test: False if False in each else all(each) or None for test, each in proofs.items()}
+        return joint
+
+    def _claim(
+        self, faults: Sequence[Fault], placement: Placement | None, *, stopped: bool
+    ) -> tuple[str, str]:
+        after = self._after
         if stopped:
             return "was only partly fixed for", f" (incomplete): {count(len(self.history), 'step')} so far"
         if not faults:
@@ -73,6 +112,8 @@ class FixResult(FaultsResult):
             )
         if all(fault.stage == "numbers" and fault.cause == "unknown" for fault in faults):
             return "is accepted by", f"{after}, but its numbers are not verified"
+        if placement and all(fault.stage == "placement" for fault in faults):
+            return "falls back on", f"{after}: {placement}"
         return "does not work on", f": {count(len(rows_of(faults)), 'problem')}" + (after and f" left{after}")
 
     @cached_property
@@ -99,6 +140,11 @@ class FixResult(FaultsResult):
         shown = self.steps.drop(columns=["lossy", "where"]).reset_index(names="step")
         shown = shown if shown["caveat"].any() else shown.drop(columns="caveat")
         return ([shown] if self.history else []) + super()._tables()
+
+
+def attributed(rows: Iterable[Problem], backend: Backend) -> list[Problem]:
+    """Each message says whose it is, as a table's already do."""
+    return [r if r.evidence == "table" else replace(r, message=f"{backend.name}: {r.message}") for r in rows]
 
 
 def _account(backend: Backend, seen: Assessment, valid: bool | None, expected: Expected) -> list[str]:

@@ -8,8 +8,8 @@ applied to the model, to all the nodes of that kind at once.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator
-from dataclasses import replace
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from onnx import defs
@@ -37,11 +37,13 @@ from onnxtool.rewrite.tensor import Declined
 
 MAX_DEPTH = 5  # rules that need other rules
 MAX_TRIALS = 100  # for one fault of the model
+_EXTRA_TRIALS = 12  # for a recipe that loses less than one that works
 _ROUNDS = 6
 _TRACED_DEPTH = 2
 _SMALL = 200  # nodes
 
 Recipe = list[tuple[Move, Hashable]]  # each move with the kind of node that it is for
+Mended = tuple[State, list[Step]]
 Path = tuple[tuple[Hashable, str, str], ...]  # the op, cause and move of each rewrite that led here
 
 
@@ -67,19 +69,43 @@ class Stale(Exception):
     """The fault may be gone since it was found."""
 
 
+@dataclass
+class _Budget:
+    """What the search for one fault may still spend."""
+
+    trials: int = MAX_TRIALS
+    loss: tuple[bool, float] | None = None  # that of a recipe which works; only smaller ones are of use
+
+
+def _is_users(move: Move) -> bool:
+    module = str(getattr(getattr(move.rule, "func", move.rule), "__module__", ""))
+    return bool(move.rule) and not module.startswith("onnxtool.")
+
+
 class Search:
-    def __init__(self, judge: Judge, rules: Registry) -> None:
-        self.judge, self.rules = judge, rules
+    """Mends the faults that one judge finds, by nodes that its `peers` accept too."""
+
+    @classmethod
+    def for_each(cls, judges: Sequence[Judge], rules: Registry) -> dict[Judge, Search]:
+        budget = _Budget()
+        searches = {judge: cls(judge, rules, budget) for judge in judges}
+        for search in searches.values():
+            search.peers = [other for other in searches.values() if other is not search]
+        return searches
+
+    def __init__(self, judge: Judge, rules: Registry, budget: _Budget) -> None:
+        self.judge, self.rules, self._budget = judge, rules, budget
+        self.peers: list[Search] = []
         self._for_pieces = Judge(
             judge.setup.within(SMALL_TIMEOUT)
         )  # a small piece that takes long is hanging
-        self._trials = 0
 
     def mend(
         self, state: State, task: Task, *, avoid: set[int], stale: bool = False, path: Path = ()
-    ) -> tuple[State, list[Step]]:
+    ) -> Mended:
         """Apply a recipe for `task` that passes no opset in `avoid`. Declines with what was tried."""
-        self._trials = self._trials if path else 0
+        if not path:
+            self._budget.trials, self._budget.loss = MAX_TRIALS, None
         reasons: dict[str, str] = {}
         guilty = members(state, task, 0) if len(task.kinds) == 1 else []
         to_correct = guilty and not path and task.fault.stage in ("read", "compile")
@@ -89,19 +115,61 @@ class Search:
             recipes = self._for_whole(state, task, reasons)
         else:
             recipes = self._for_nodes(state, task, reasons, stale, path)
+        mended = self._mended(state, task, recipes, avoid, reasons, nested=bool(path))
+        if found := next(mended, None):
+            return self._least_lossy(found, mended)
+        if task.fault.cause == "ill-conditioned":
+            raise Declined("the node is right, and only magnifies the rounding of those before it")
+        raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
+
+    def _mended(
+        self,
+        state: State,
+        task: Task,
+        recipes: Iterator[tuple[int, Recipe]],
+        avoid: set[int],
+        reasons: dict[str, str],
+        *,
+        nested: bool,
+    ) -> Iterator[Mended]:
+        """What each recipe makes of the model, if it helps there as it did on the piece."""
         for position, recipe in recipes:
             try:
                 if any(move.opset in avoid for move, _ in recipe):
                     raise Declined("the model had that opset before, and other nodes failed there")
                 after, steps = self._replay(state, task, position, recipe)
-                if not path and task.kinds[1:] and task.fault.stage == "compile":
+                if not nested and task.kinds[1:] and task.fault.stage == "compile":
                     self._demand_gone(after.graph, task)  # a cut can break up a combination by itself
-                return after, steps
+                if not nested and task.fault.stage == "placement":
+                    self._demand_better_placement(state.graph, after.graph)
             except Declined as reason:
                 reasons[recipe[0][0].name] = str(reason)
-        if task.fault.cause == "ill-conditioned":
-            raise Declined("the node is right, and only magnifies the rounding of those before it")
-        raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
+            else:
+                yield after, steps
+
+    def _least_lossy(self, best: Mended, others: Iterator[Mended]) -> Mended:
+        """A rule of the user's is taken as it is. Ours must not lose what another one keeps."""
+        budget = self._budget
+        trials, loss = budget.trials, budget.loss
+        budget.trials = _EXTRA_TRIALS
+        try:
+            while any(step.lossy for step in best[1]) and not _is_users(best[1][0].move):
+                budget.loss = max(step.loss for step in best[1])
+                if not (other := next(others, None)):
+                    break
+                best = min(best, other, key=lambda mended: max(step.loss for step in mended[1]))
+        finally:
+            budget.trials, budget.loss = trials, loss
+        return best
+
+    def _demand_better_placement(self, before: Graph, after: Graph) -> None:
+        """A rewrite that the device takes alone can break a fusion. Pieces may grow until the end."""
+        if (old := self.judge.fallback(before)) is None:
+            return
+        if (new := self.judge.fallback(after)) is None:
+            raise Declined("the whole model no longer compiles")
+        if new >= old:
+            raise Declined("the whole model falls back no less")
 
     def _corrected(
         self,
@@ -172,13 +240,15 @@ class Search:
         for position, move, piece, twins in self._options(state, group, fault, stale, path):
             group, node = twins, twins[position]
             progress.report(f"Trying to mend {path[0][0] if path else node.op}")
-            self._trials += 1
-            if self._trials > MAX_TRIALS:
+            self._budget.trials -= 1
+            if self._budget.trials < 0:
                 reasons["search"] = f"it gave up after {MAX_TRIALS} trials"
                 return
             step = None
             try:
                 step = self.apply(piece, move, [node], fault.message)
+                if self._budget.loss and step.loss >= self._budget.loss:
+                    raise Declined("it loses no less than another rewrite")
                 if group[1:] and fault.stage == "compile":
                     self._demand_other_failure(piece, step)
                 family = {member.output or "" for member in group} | step.added
@@ -283,27 +353,17 @@ class Search:
         # Tracing wrong numbers takes many runs, and seldom pays far down or where a fusion has the fault.
         blame = len(path) <= _TRACED_DEPTH and all(cause != "combination" for _, cause, _ in path)
         for _ in range(_ROUNDS):
-            seen = self._judge_of(state).assess(state.graph, state.expected, state.floor, blame=blame)
-            if not blame and (seen.ran is False or seen.matched is False):
-                raise Declined("the result does not give the right numbers")
-            own = [
-                f for f in tasks(state, seen.faults) if any(family.intersection(group) for group in f.groups)
-            ]
-            if seen.matched is False or (not own and seen.faults):
-                self._demand_equivalence(state)
-            if not own:
-                # What fails elsewhere is another fault's business, unless this is all that there is.
-                alone = all(n.output in family or n.is_constant for n in state.graph.main.nodes)
-                if alone and (seen.faults or seen.matched is False):
-                    said = seen.faults[0].message if seen.faults else f"it is {seen.gap}"
-                    raise Declined(f"the result fails too: {said}")
+            for search in (self, *self.peers):
+                if own := search._tasks_in(state, family, blame):
+                    break
+            else:
                 return recipe
             for task in own:
                 _demand_progress(task.fault, path)
             fresh = state
             for task in own:
                 try:
-                    state, steps = self.mend(state, task, avoid=set(), stale=state is not fresh, path=path)
+                    state, steps = search.mend(state, task, avoid=set(), stale=state is not fresh, path=path)
                 except Stale:
                     continue
                 except Declined:
@@ -315,13 +375,28 @@ class Search:
                     break
         raise Declined("each rewrite needs yet another")
 
+    def _tasks_in(self, state: State, family: set[str], blame: bool) -> list[Task]:
+        """What is left to mend in the nodes of `family`. Declines if they fail, and no node is to blame."""
+        seen = self._judge_of(state).assess(state.graph, state.expected, state.floor, blame=blame)
+        if not blame and (seen.ran is False or seen.matched is False):
+            raise Declined("the result does not give the right numbers")
+        own = [f for f in tasks(state, seen.faults) if any(family.intersection(group) for group in f.groups)]
+        if seen.matched is False or (not own and seen.faults):
+            self._demand_equivalence(state)
+        # What fails elsewhere is another fault's business, unless this is all that there is.
+        alone = all(n.output in family or n.is_constant for n in state.graph.main.nodes)
+        if not own and alone and (seen.faults or seen.matched is False):
+            said = seen.faults[0].message if seen.faults else f"it is {seen.gap}"
+            raise Declined(f"the result fails too: {said}")
+        return own
+
     def _demand_equivalence(self, state: State) -> None:
         """Tell a wrong rewrite from a right one that the backend gets wrong."""
         seen = self.judge.on_reference(Assessment(), state.graph, state.expected, state.floor)
         if seen.matched is False:
             raise Declined(f"it changes the numbers ({seen.gap})")
 
-    def _replay(self, state: State, task: Task, position: int, recipe: Recipe) -> tuple[State, list[Step]]:
+    def _replay(self, state: State, task: Task, position: int, recipe: Recipe) -> Mended:
         steps: list[Step] = []
         family = {group[position] for group in task.groups} if task.groups else set()
         why = task.fault.message

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
-from onnxtool.experiment.closeness import onnx_dtype, type_tolerance
+from onnxtool.experiment.closeness import onnx_dtype
 from onnxtool.experiment.fault import Fault
 from onnxtool.graph.analysis.constants import computed_constants
 from onnxtool.graph.analysis.declared import believable
@@ -17,7 +17,7 @@ from onnxtool.graph.analysis.guess import guess_types
 from onnxtool.graph.cut import Piece, cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.types import DTYPES, dtype_of, is_float, shape_of
+from onnxtool.graph.types import dtype_of, is_float, shape_of
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import edit
@@ -79,8 +79,7 @@ class State:
         return node.op, node.domain, frozenset(plain), tuple(inputs)
 
     def after(self, step: Step) -> State:
-        lost = [type_tolerance(DTYPES[dtype]) for dtype in step.precisions]
-        return State(step.after.graph, self.expected, max([self.floor, *lost]))
+        return State(step.after.graph, step.expected or self.expected, max(self.floor, step.loss[1]))
 
 
 @dataclass

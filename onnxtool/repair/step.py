@@ -13,14 +13,17 @@ from onnxtool.diagnose.diff.picture import paint
 from onnxtool.diagnose.diff.verb import Diff, diff
 from onnxtool.draw import svg
 from onnxtool.draw.view import View
+from onnxtool.experiment.closeness import type_tolerance
 from onnxtool.graph.cut import cut
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.types import DTYPES
 from onnxtool.model import Model
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from onnxtool.repair.expected import Expected
     from onnxtool.rewrite.edit import Edit
     from onnxtool.rewrite.moves import Move
 
@@ -45,6 +48,7 @@ class Step:
     precisions: tuple[str, ...] = ()
     added: frozenset[str] = frozenset()
     kind: Hashable = None
+    expected: Expected | None = None  # the numbers from here on, if the step fixes sizes
 
     @classmethod
     def of(cls, graph: Graph, edit: Edit, move: Move, nodes: list[Node], why: str) -> Step:
@@ -74,6 +78,11 @@ class Step:
     def lossy(self) -> bool:
         """Whether the step loses precision or range."""
         return bool(self.precisions)
+
+    @property
+    def loss(self) -> tuple[bool, float]:
+        """Whether it is lossy, and the error that this explains."""
+        return self.lossy, max((type_tolerance(DTYPES[dtype]) for dtype in self.precisions), default=0.0)
 
     @property
     def where(self) -> str:

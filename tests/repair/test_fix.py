@@ -54,7 +54,7 @@ def test_a_fixable_case_is_fixed_by_changing_only_its_culprits(case):
     kept = {(node.op, node.output) for node in result.model.graph.nodes}
     assert {(node.op, node.output) for node in innocent} <= kept
     # Other inputs than those of the proof.
-    inputs = ot.Repair(original, case["backend"], seed=7)._expected.feeds
+    inputs = ot.Repair(original, case["backend"], seed=7).setup.feeds
     assert not mistake(result.model.graph, inputs, run_reference(original.graph, inputs).outputs)
 
 
