@@ -22,6 +22,7 @@ from .model import Model as Model
 from .model import load as load
 from .repair.fix import fix as fix
 from .repair.session import Repair as Repair
+from .repair.split import split as split
 from .rewrite.rules import rules as rules
 from .widgets.dashboard import dashboard as dashboard
 from .widgets.explorer import explore as explore

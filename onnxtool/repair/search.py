@@ -367,7 +367,8 @@ class Search:
                 except Stale:
                     continue
                 except Declined:
-                    raise Declined(f"it needs {_op(task.fault)}, which fails too") from None
+                    where = "too" if search is self else f"on {search.judge.backend.name}"
+                    raise Declined(f"it needs {_op(task.fault)}, which fails {where}") from None
                 recipe += [(step.move, step.kind) for step in steps]
                 family |= {name for step in steps for name in step.added}
                 if any(step.move.opset for step in steps):

@@ -22,7 +22,7 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.sizes import open_sizes, shapes_of, with_shapes
 from onnxtool.graph.text import attributes
-from onnxtool.graph.types import shape_of
+from onnxtool.graph.types import dtype_of, shape_of
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.state import State
 from onnxtool.repair.step import Step
@@ -125,12 +125,16 @@ def _known(graph: Graph) -> dict[Value, Any]:
     ends = {value for scope in graph.index.scopes for value in scope.outputs}
     names = Counter(value.name for value in graph.index.values)
     known: dict[Value, Any] = {}
+
+    def is_of_shapes(value: Value) -> bool:
+        return value in known or dtype_of(graph.types.get(value)) == TensorProto.INT64
+
     for node in (inner for top in graph.order for inner in (top, *top.inner())):
         if node.domain or any(value in ends or names[value.name] > 1 for value in node.writes):
             continue
         if (sizes := _measured(graph, node)) is not None:
             known[node.writes[0]] = sizes
-        elif not known.keys().isdisjoint(node.reads) and all(value in constants for value in node.writes):
+        elif all(value in constants for value in node.writes) and any(map(is_of_shapes, node.reads)):
             known |= {value: numpy_helper.to_array(constants[value]) for value in node.writes}
     return known
 

@@ -32,15 +32,6 @@ def assert_same(result, model, inputs):
     np.testing.assert_allclose(got["y"], wanted["y"], rtol=1e-4, atol=1e-5)
 
 
-@pytest.fixture
-def table(tmp_path):
-    def make(*names):
-        (tmp_path / "npu.txt").write_text("\n".join(names))
-        return ot.OpTable(tmp_path / "npu.txt")
-
-    return make
-
-
 @pytest.mark.parametrize("case", [case for case in cases() if case["fixable"]], ids=lambda case: case["file"])
 def test_a_fixable_case_is_fixed_by_changing_only_its_culprits(case):
     original = ot.load(CASES / case["file"])
