@@ -12,6 +12,54 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
+
+import onnxtool
+from tests import providers
+
+_FALLS_BACK = "some nodes are left to the CPU"
+
+
+def onnxruntime(path, inputs):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    return lambda: session.run(None, inputs)
+
+
+def openvino(path, inputs):
+    """At float32, which every CPU has."""
+    import openvino
+
+    compiled = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return lambda: compiled(list(inputs.values())).to_tuple()
+
+
+def qnn(path, inputs):
+    """For the sizes of the inputs."""
+    shapes = {name: array.shape for name, array in inputs.items()}
+    left, _, outputs = providers.directly("qnn", path, shapes, inputs)
+    if left:
+        print(_FALLS_BACK)
+    return lambda: outputs
+
+
+def iree(path, inputs):
+    from iree import compiler, runtime
+
+    with tempfile.TemporaryDirectory() as folder:
+        source = str(Path(folder, "model.mlir"))
+        importer = [sys.executable, "-m", "iree.compiler.tools.import_onnx"]
+        subprocess.run([*importer, path, "-o", source], check=True)
+        host = ["--iree-llvmcpu-target-cpu=host"]
+        built = compiler.compile_file(source, target_backends=["llvm-cpu"], extra_args=host)
+
+    def run():
+        module = runtime.load_vm_flatbuffer(built, driver="local-sync")
+        got = module[onnx.load(path).graph.name](*inputs.values())
+        return [np.array(tensor) for tensor in (got if isinstance(got, list | tuple) else [got])]
+
+    return run
 
 
 def opencv(path, inputs):
@@ -65,22 +113,37 @@ def tensorrt_rtx(path, inputs):
     assert builder.build_serialized_network(network, config) is not None
 
 
-TARGETS = {"opencv": opencv, "tract": tract, "tvm": tvm, "tensorrt-rtx": tensorrt_rtx}
+TARGETS = {
+    target.__name__.replace("_", "-"): target
+    for target in (onnxruntime, openvino, opencv, tract, tensorrt_rtx, qnn, tvm, iree)
+}
 
 
-def verdict(target, model, inputs, expected, tolerance=1e-3):
-    """`refused`, `fails` when run, `wrong` or `ok`, from a process of its own. All three are files."""
+def verdict(target, model, inputs, expected, tolerance=1e-3, timeout=None):
+    """`refused`, `hangs`, `fails` when run, `wrong`, `falls back` or `ok`, from a process of its own.
+
+    `model`, `inputs` and `expected` are files.
+    """
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "outputs.npz")
         argv = [sys.executable, "-m", "tests.direct", target, *map(str, (model, inputs, out))]
-        done = subprocess.run(argv, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-        if done.returncode:
-            return "fails" if "\ncompiled\n" in done.stdout else "refused"
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
+        with psutil.Popen(argv, cwd=Path(__file__).parents[1], **pipes) as child:
+            try:
+                said, _ = child.communicate(timeout=timeout)
+            except subprocess.TimeoutExpired:
+                for process in (*child.children(recursive=True), child):
+                    process.kill()
+                return "hangs"
+        if child.returncode:
+            return "fails" if "\ncompiled\n" in said else "refused"
         if not out.exists():
             return "ok"
         with np.load(out) as got, np.load(expected) as wanted:
             pairs = zip(got.values(), wanted.values(), strict=True)
-            return "ok" if all(_close(*pair, tolerance) for pair in pairs) else "wrong"
+            if not all(_close(*pair, tolerance) for pair in pairs):
+                return "wrong"
+        return "falls back" if _FALLS_BACK in said else "ok"
 
 
 def _close(got, wanted, tolerance):
@@ -90,6 +153,7 @@ def _close(got, wanted, tolerance):
 
 
 def main(target, model, inputs, out):
+    onnxtool.silence_telemetry()
     given = np.load(inputs)
     feeds = {value.name: given[value.name] for value in onnx.load(model).graph.input if value.name in given}
     run = TARGETS[target](model, feeds)

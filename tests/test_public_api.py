@@ -52,6 +52,8 @@ def examples():
         "reduce(…)": reduced,
         "reproducer": reduced.reproducers[0],
         "fix(…)": ot.fix(model, "onnxruntime"),
+        "split(…)": ot.split(model, "onnxruntime"),
+        "stage": ot.split(model, "onnxruntime").stages[0],
         "Repair": ot.Repair(model, "onnxruntime"),
         "convert(…)": converted,
         'convert(…, to="ezpc")': ot.convert(model, to="ezpc", shapes={"image": (1, 1, 12, 12)}),

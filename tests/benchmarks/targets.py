@@ -29,4 +29,4 @@ def main(targets):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or direct.TARGETS)
+    main(sys.argv[1:] or ["opencv", "tract", "tvm", "tensorrt-rtx"])

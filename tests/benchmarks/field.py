@@ -1,0 +1,87 @@
+"""The field models on each backend, before and after `fix`, judged by the backend called directly.
+
+python -m tests.benchmarks.field [-b BACKEND ...] [-m MODEL ...] [--limit SECONDS]
+"""
+
+import argparse
+import signal
+import tempfile
+from pathlib import Path
+
+import pandas as pd
+
+import onnxtool as ot
+from onnxtool.experiment.memory import SHARED
+from tests import direct
+from tests.benchmarks.placement import cpu_seconds
+from tests.support import DATA
+
+FIELD = DATA / "field"
+
+
+def judged(target, name, model, limit):
+    files = (FIELD / f"{name}{end}" for end in (".npz", ".expected.npz"))
+    return direct.verdict(target, model, *files, tolerance=0.02 if target == "qnn" else 1e-3, timeout=limit)
+
+
+def fixed(target, name, limit):
+    """The result, or None if the time ran out, and the CPU seconds."""
+    backend = ot.backend(target).at_its_best() if target == "openvino" else target
+    SHARED.clear()
+    start = cpu_seconds()
+    signal.alarm(limit)
+    try:
+        result = ot.fix(FIELD / f"{name}.onnx", backend, inputs=FIELD / f"{name}.npz")
+    except KeyboardInterrupt:
+        if signal.alarm(0):  # it was the user
+            raise
+        result = None
+    signal.alarm(0)
+    return result, cpu_seconds() - start
+
+
+def measure(target, name, limit):
+    row = {"model": name, "backend": target, "before": judged(target, name, FIELD / f"{name}.onnx", limit)}
+    if row["before"] == "ok":
+        return row
+    result, seconds = fixed(target, name, limit)
+    row |= {"after": "stopped", "claimed": bool(result), "seconds": round(seconds, 1)}
+    if result is None:
+        return row
+    with tempfile.TemporaryDirectory() as folder:
+        row["after"] = judged(target, name, result.save(Path(folder, "fixed.onnx")), limit)
+    row["steps"] = ", ".join(step.rule for step in result.history)
+    return row | ({} if result else {"left": result.findings[0].message})
+
+
+def cell(row):
+    if row["before"] == "ok":
+        return "ok"
+    return f"{row['before']} → {row['after']} ({row['seconds']:.0f} s)"
+
+
+def main():
+    models = sorted(path.stem for path in FIELD.glob("*.onnx"))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("-b", "--backends", nargs="+", choices=direct.TARGETS, default=list(direct.TARGETS))
+    parser.add_argument("-m", "--models", nargs="+", choices=models, default=models)
+    parser.add_argument("--limit", type=int, default=600, help="wall seconds for each `fix` and direct call")
+    args = parser.parse_args()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    rows = []
+    for target in args.backends:
+        for name in args.models:
+            rows.append(measure(target, name, args.limit))
+            print(*(f"{key}={value}" for key, value in rows[-1].items()), sep="; ", flush=True)
+    table = pd.DataFrame(rows).assign(cell=list(map(cell, rows)))
+    print(table.pivot(index="model", columns="backend", values="cell").to_string())
+    failing = [row for row in rows if row["before"] != "ok"]
+    mended = sum(row["claimed"] and row["after"] == "ok" for row in failing)
+    false = sum(row["claimed"] and row["after"] != "ok" for row in failing)
+    print(
+        f"{mended} of {len(failing)} failing pairs mended, with {false} false claims. Times are CPU seconds."
+    )
+
+
+if __name__ == "__main__":
+    main()
