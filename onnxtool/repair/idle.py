@@ -9,9 +9,10 @@ import numpy as np
 
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.inputs.coverage import flat
+from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.index import Node
 from onnxtool.repair.expected import Expected
-from onnxtool.repair.judge import Judge
+from onnxtool.repair.judge import Assessment, Judge
 from onnxtool.repair.state import State
 from onnxtool.repair.step import Step
 
@@ -39,9 +40,36 @@ def idle_rewrites(judge: Judge, original: Expected, state: State, history: Seque
         idle = {node: holds for node, holds in idle.items() if node not in woken}
         if not idle:
             return []
-    node, holds = next(iter(idle.items()))
-    message = f"{node.op} {node.label} was rewritten, but {holds}, which tests nothing. Pass other `inputs`."
-    return [Fault("numbers", "unknown", message)]
+    for node, holds in idle.items():
+        if not _holds_alone(node, judge, original, state):
+            message = f"{node.op} {node.label} was rewritten, but {holds}, which tests nothing."
+            return [Fault("numbers", "unknown", f"{message} Pass other `inputs`.")]
+    return []
+
+
+def _holds_alone(node: Node, judge: Judge, original: Expected, state: State) -> bool:
+    """Whether a node of logic, cut out, matches its rewrite on made-up conditions.
+
+    No input can make such a test as `index < 0` come true.
+    """
+    reads = {v.name: original.value(v.name) for v in node.reads if v not in original.excerpts.fixed}
+    values = state.graph.main.values
+    if not all(getattr(x, "dtype", None) == np.bool_ and name in values for name, x in reads.items()):
+        return False
+    ends = [value for value in node.writes if value.name in values]
+    new_ends = [values[value.name] for value in ends]
+    old = cut(original.graph, [node, *node.inner()], outputs=ends)
+    new = cut(state.graph, ancestors(new_ends, map(values.__getitem__, reads)), outputs=new_ends)
+    if not ends or not reads.keys() == old.inputs.keys() == new.inputs.keys():
+        return False
+    random = np.random.default_rng(original.setup.seed)
+    for _ in range(4):
+        drawn = {name: random.random(x.shape) < 0.5 for name, x in reads.items()}
+        for feeds in ({name: np.asarray(x ^ flip) for name, x in drawn.items()} for flip in (False, True)):
+            expected = Expected(old.graph, feeds, original.setup)
+            if not judge.on_reference(Assessment(), new.graph, expected, state.floor).matched:
+                return False
+    return True
 
 
 def _idleness(node: Node, expected: Expected) -> str:

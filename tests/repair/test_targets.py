@@ -183,3 +183,16 @@ def test_a_problem_names_the_backend_that_has_it(table):
     assert not result.ok and result.steps.empty and result.findings[0].message.startswith("onnxruntime: ")
     with pytest.raises(ot.InputError, match="at least one"):
         ot.fix(model, [])
+
+
+@pytest.mark.parametrize("right", [True, False])
+def test_logic_that_no_input_wakes_is_tested_alone(right, table):
+    text = """g (float[8] x) => (float[8] y) <float zero = {0}, bool yes = {1}> {
+        a = Abs(x)\n never = Less(a, zero)\n same = Equal(never, yes)\n y = Where(same, a, x) }"""
+
+    def rule(node, op):
+        never, yes = node.inputs
+        return never & (yes if right else ~yes)
+
+    result = ot.fix(parse(text), table("Abs", "Less", "And", "Where"), rules=rules_of(Equal=[rule]))
+    assert len(result.history) == 1 and result.ok == right
