@@ -17,11 +17,12 @@ from tests.benchmarks.placement import cpu_seconds
 from tests.support import DATA
 
 FIELD = DATA / "field"
+HANGING = 300  # seconds for a direct call
 
 
-def judged(target, name, model, limit):
+def judged(target, name, model):
     files = (FIELD / f"{name}{end}" for end in (".npz", ".expected.npz"))
-    return direct.verdict(target, model, *files, tolerance=0.02 if target == "qnn" else 1e-3, timeout=limit)
+    return direct.verdict(target, model, *files, tolerance=0.02 if target == "qnn" else 1e-3, timeout=HANGING)
 
 
 def fixed(target, name, limit):
@@ -29,7 +30,14 @@ def fixed(target, name, limit):
     backend = ot.backend(target).at_its_best() if target == "openvino" else target
     SHARED.clear()
     start = cpu_seconds()
-    signal.alarm(limit)
+
+    def watch(*_):
+        if cpu_seconds() - start > limit:
+            raise KeyboardInterrupt  # which is how a user stops a search
+        signal.alarm(2)
+
+    signal.signal(signal.SIGALRM, watch)
+    watch()
     try:
         result = ot.fix(FIELD / f"{name}.onnx", backend, inputs=FIELD / f"{name}.npz")
     except KeyboardInterrupt:
@@ -41,7 +49,7 @@ def fixed(target, name, limit):
 
 
 def measure(target, name, limit):
-    row = {"model": name, "backend": target, "before": judged(target, name, FIELD / f"{name}.onnx", limit)}
+    row = {"model": name, "backend": target, "before": judged(target, name, FIELD / f"{name}.onnx")}
     if row["before"] == "ok":
         return row
     result, seconds = fixed(target, name, limit)
@@ -49,7 +57,7 @@ def measure(target, name, limit):
     if result is None:
         return row
     with tempfile.TemporaryDirectory() as folder:
-        row["after"] = judged(target, name, result.save(Path(folder, "fixed.onnx")), limit)
+        row["after"] = judged(target, name, result.save(Path(folder, "fixed.onnx")))
     row["steps"] = ", ".join(step.rule for step in result.history)
     return row | ({} if result else {"left": result.findings[0].message})
 
@@ -65,9 +73,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-b", "--backends", nargs="+", choices=direct.TARGETS, default=list(direct.TARGETS))
     parser.add_argument("-m", "--models", nargs="+", choices=models, default=models)
-    parser.add_argument("--limit", type=int, default=600, help="wall seconds for each `fix` and direct call")
+    parser.add_argument("--limit", type=int, default=120, help="CPU seconds for each `fix`")
     args = parser.parse_args()
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
     rows = []
     for target in args.backends:
         for name in args.models:
