@@ -17,6 +17,7 @@ from .core.registry import Registry as Registry
 from .diagnose.check.verb import check as check
 from .diagnose.compare.verb import compare as compare
 from .diagnose.diff.verb import diff as diff
+from .diagnose.profile.verb import profile as profile
 from .diagnose.reduce.verb import reduce as reduce
 from .model import Model as Model
 from .model import load as load

@@ -49,6 +49,7 @@ def examples():
         "check(…, [several])": ot.check(model, ["onnxruntime"]),
         "compile(…)": ot.compile(model, "onnxruntime"),
         "compare(…)": ot.compare(model, "onnxruntime"),
+        "profile(…)": ot.profile(model, "onnxruntime", runs=1),
         "reduce(…)": reduced,
         "reproducer": reduced.reproducers[0],
         "fix(…)": ot.fix(model, "onnxruntime"),

@@ -143,6 +143,11 @@ class Backend:
         return type(self).execute is not Backend.execute
 
     @property
+    def profiles(self) -> bool:
+        """Whether it reports the time of each kernel."""
+        return False
+
+    @property
     def needs_fixed_sizes(self) -> bool:
         """Whether its accelerator takes no node whose sizes are open."""
         return False
@@ -162,6 +167,10 @@ class Backend:
 
     def places(self, graph: Graph, compiled: Outcome, limits: Limits) -> list[Place]:
         """The kernels of a model that `compiled`, with their devices. Asked if there is an `accelerator`."""
+        raise NotImplementedError
+
+    def profile(self, graph: Graph, inputs: Feeds, runs: int | None, limits: Limits) -> Outcome:
+        """Time whole runs, and then each kernel. The outcome's value is `Timings`. Asked if it `profiles`."""
         raise NotImplementedError
 
     def _experiment(self, graph: Graph, limits: Limits, work: Callable[[Build], Outcome]) -> Outcome:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onnxtool.core.display import count
 from onnxtool.core.problems import Problem
@@ -14,12 +14,13 @@ from onnxtool.graph.analysis.constants import constant_nodes, known_before_runni
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.sizes import open_sizes
-from onnxtool.graph.types import shape_of
+from onnxtool.graph.types import dtype_of, is_float, shape_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS = ["node", "name", "op", "fate", "kernel", "kernel_op", "device", "left", "piece", "border", "reason"]
+_NO_ARITHMETIC = ("Identity", "Dropout", "Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Place:
     reason: str = ""  # the backend's words on why the accelerator did not take it
     piece: int | None = None  # where the backend compiles subgraphs, the number of this kernel's
     on_purpose: bool = False  # the backend is set up to keep it off the accelerator
+
+
+P = TypeVar("P", bound=Place)
 
 
 class Placement:
@@ -167,6 +171,24 @@ class Placement:
     def records(self) -> list[dict[str, Any]]:
         table = self.table().astype(object)
         return table.where(table.notna(), None).to_dict("records")
+
+
+def with_absorbed(graph: Graph, places: list[P]) -> list[P]:
+    """Add the nodes that a pattern swallowed without a trace, as MVN does those of a layer norm.
+
+    Arithmetic that has no kernel of its own, and is not constant, is done by the kernel that it feeds.
+    """
+    homes = {number: position for position, place in enumerate(places) for number in place.nodes}
+    members = [list(place.nodes) for place in places]
+    constant = constant_nodes(graph)
+    for node in reversed(graph.order):
+        if node.id in homes or node in constant or node.op in _NO_ARITHMETIC:
+            continue
+        floats = (value for value in node.writes if is_float(dtype_of(graph.types.get(value))))
+        if fed := [homes[other.id] for value in floats for other in value.consumers if other.id in homes]:
+            homes[node.id] = fed[0]
+            members[fed[0]].append(node.id)
+    return [replace(place, nodes=tuple(sorted(ids))) for place, ids in zip(places, members, strict=True)]
 
 
 def device_name(device: str) -> str:

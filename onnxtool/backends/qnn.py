@@ -8,8 +8,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from onnxtool.backends.build import Build
 from onnxtool.backends.onnxruntime.plugin import Plugin
-from onnxtool.backends.placement import Place
+from onnxtool.backends.onnxruntime.timed import Origins
+from onnxtool.backends.placement import Place, with_absorbed
+from onnxtool.backends.timings import Kernel, Timings, with_epilogues
 from onnxtool.core import cleanup
 from onnxtool.core.errors import BackendError
 from onnxtool.core.limits import Limits
@@ -19,6 +24,8 @@ from onnxtool.graph.index import Node
 
 USUAL_CHIP = "SM8650"  # Snapdragon 8 Gen 3. With no chip named, the compiler fails on ordinary models.
 _TRACE = "qnn_op_trace.json"
+_CYCLES = "cycles.csv"
+_COUNTED = re.compile(r",NODE,(\d+),CYCLES,\w+,SUB-EVENT,(.*)[: ]OpId_\d+ \(cycles\)")
 _RESTATED = re.compile(r"\w+ node `.*` will not be assigned to QNN EP\.")
 _KNOWN_CHIPS = {USUAL_CHIP}
 
@@ -92,12 +99,46 @@ class Qnn(Plugin):
         ends = {node.id for node in graph.main.nodes if _quantizes_an_end(graph, node)}
         return [replace(p, on_purpose=True) if p.nodes and ends.issuperset(p.nodes) else p for p in places]
 
+    def profiling(self, folder: Path) -> dict[str, Any]:
+        settings = super().profiling(folder)
+        settings["options"] |= {"profiling_level": "detailed", "profiling_file_path": str(folder / _CYCLES)}
+        return settings
+
+    def look_inside(self, build: Build, timings: Timings, origins: Origins) -> Timings:
+        """The time of the subgraphs is divided among their kernels, by the cycles that QNN counts."""
+        pieces = [kernel for kernel in timings.kernels if kernel.piece is not None]
+        if not pieces or not (counted := _cycles(build.folder, len(pieces), len(pieces[0].seconds))):
+            return timings
+        seconds = np.sum([piece.seconds for piece in pieces], axis=0)
+        rate = seconds / np.sum(list(counted.values()), axis=0).clip(1)
+        inner = []
+        for name, cycles in counted.items():
+            ids = origins.of(name) or origins.of(name.rpartition("_")[0])  # a part of a node has a suffix
+            op = build.graph.nodes[ids[0]].op if ids else re.sub(r"_token_\d+", "", name)
+            share, median = list(cycles * rate), float(np.median(cycles))
+            inner.append(Kernel(name, op, self.provider, ids, seconds=share, cycles=median))
+        kernels = [*inner, *(kernel for kernel in timings.kernels if kernel.piece is None)]
+        note = "The NPU's time is divided among its kernels by the cycles that QNN counts."
+        if self.probed()["hardware"] == "CPU":
+            note += " These cycles and times are the simulator's. They do not predict a chip's."
+        return Timings(with_absorbed(build.graph, with_epilogues(build.graph, kernels)), [note])
+
     def products(self, stem: str) -> list[str]:
         return [f"{stem}_ctx.onnx"]
 
 
 def _trace(folder: Path) -> dict[str, Any]:
     return json.loads((folder / _TRACE).read_bytes()) if (folder / _TRACE).exists() else {}
+
+
+def _cycles(folder: Path, pieces: int, runs: int) -> dict[str, Any]:
+    """The cycles of each kernel that has any, in each of the last `runs`."""
+    text = (folder / _CYCLES).read_text("utf-8", "replace") if (folder / _CYCLES).exists() else ""
+    found: dict[str, Any] = {}
+    for call, part in enumerate(text.split("Accelerator (execute) time (cycles)")[1:][-pieces * runs :]):
+        for cycles, name in _COUNTED.findall(part):
+            found.setdefault(name, np.zeros(runs))[call // pieces] += int(cycles)
+    return {name: cycles for name, cycles in found.items() if cycles.any()}
 
 
 def _quantizes_an_end(graph: Graph, node: Node) -> bool:

@@ -6,6 +6,8 @@ A driver is a module that imports only numpy and that library, and the library o
 - `load(path, **settings)` compiles a model, or raises.
 - `run(loaded, inputs)` gives the outputs by name, in the forms of `packing`. A mere compiler has none.
 - `facts(loaded)`, if there is one, gives plain data on the compiled model, for `Outcome.facts`.
+- `profile(path, settings, inputs, warmups, runs)`, if there is one, gives each kernel's `name`, `op` and
+  `seconds`. `bare_run(loaded, inputs)` gives a function to time in place of `run`, if that does much else.
 
 The worker imports it, another interpreter runs it for `python=`, and `reproduce.py` holds its text. So the
 script in a bug report is the code that found the bug.
@@ -22,13 +24,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, ClassVar, Self
 
-from onnxtool.backends import environment, packing, scripts
+from onnxtool.backends import environment, packing, scripts, stopwatch
 from onnxtool.backends.base import Backend, Feeds, with_facts
 from onnxtool.backends.build import Build
+from onnxtool.backends.timings import Timings
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import BackendError
+from onnxtool.core.limits import Limits
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
+from onnxtool.graph.names import with_unique_names
 from onnxtool.graph.types import is_plain
 
 _answers: dict[tuple[ModuleType, str | None, str, str], Outcome] = {}
@@ -97,6 +102,10 @@ class Runtime(Backend):
     def runs_models(self) -> bool:
         return hasattr(self.driver, "run")
 
+    @property
+    def profiles(self) -> bool:
+        return hasattr(self.driver, "profile")
+
     def load(self, path: Path) -> Any:
         return self.driver.load(str(path), **self.settings())
 
@@ -112,6 +121,35 @@ class Runtime(Backend):
         packed = list(map(packing.pack, samples))
         played = with_facts(self.drive(build, "play", str(build.model), self.settings(), packed))
         return replace(played, value=list(map(packing.unpack, played.value))) if played.ok else played
+
+    def profile(self, graph: Graph, inputs: Feeds, runs: int | None, limits: Limits) -> Outcome:
+        packed = packing.pack(inputs)
+        with Build.throwaway_of(graph, limits) as build:
+            job = self.driver.__file__, str(build.model), self.settings(), packed, runs
+            timed = build.step(
+                lambda left: _call(stopwatch, self.python, "latencies", job, left, build.memory)
+            )
+        if not timed.ok:
+            return timed
+        warmups, latencies = timed.value
+        # A profiler knows a node only by its name.
+        with Build.throwaway_of(with_unique_names(graph), limits) as build:
+            settings = self.profiling(build.folder)
+            profiled = self.drive(
+                build, "profile", str(build.model), settings, packed, warmups, len(latencies)
+            )
+            if not profiled.ok:
+                return profiled
+            timings = self.timings(build, profiled.value)
+        return replace(profiled, value=replace(timings, latencies=latencies, warmups=warmups))
+
+    def profiling(self, folder: Path) -> dict[str, Any]:
+        """The settings for the driver's `profile`, which may write into `folder`."""
+        return self.settings()
+
+    def timings(self, build: Build, reported: Any) -> Timings:
+        """The kernels that the driver's `profile` has `reported`, with their nodes."""
+        raise NotImplementedError
 
     def drive(self, build: Build, function: str, *args: Any) -> Outcome:
         """Call a function of the driver on plain data, as a step of `build`."""

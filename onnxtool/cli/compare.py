@@ -13,11 +13,7 @@ from onnxtool.core.errors import OnnxToolError
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--inputs", metavar="PATH", help="an .npz file or an ONNX test-data folder; the rest is made up"
-    )
-    common.add_shapes(parser)
-    parser.add_argument("--seed", type=int, default=0, help="for the inputs that are made up (default: 0)")
+    common.add_inputs(parser)
     parser.add_argument(
         "--reference",
         metavar="NAME",

@@ -95,6 +95,12 @@ class Trials:
                     known[key] = self.run(graph, inputs)
         return [outcome for key in keys if (outcome := known[key])]
 
+    def profile(self, graph: Graph, inputs: Feeds, runs: int | None) -> Outcome:
+        """The outcome's value is `Timings`. They are measured anew each time, and never remembered."""
+        if self.backend.needs_fixed_sizes and open_sizes(graph):
+            graph = with_shapes(graph, shapes_of(inputs))
+        return self.backend.profile(graph, inputs, runs, self.limits)
+
     def hold_each(self, graph: Graph, samples: Sequence[Feeds]) -> list[Outcome]:
         """`run_each` for a run that this verb needs again: its outputs are kept, however large."""
         outcomes = self.run_each(graph, samples)

@@ -51,8 +51,8 @@ def explore(model: Any = None, backend: Any = None, *, height: int = 660) -> Exp
 class Explorer(Lasting, w.VBox):
     """`selected` is a node's id, `backend` a name or an object, `shapes` the sizes of symbolic dimensions.
 
-    `check`, `compile`, `compare` and `fix` do what their buttons do: they return at once, and `wait` gives
-    the result. All that it shows is a view of one `Session`.
+    `check`, `compile`, `compare`, `profile` and `fix` do what their buttons do: they return at once, and
+    `wait` gives the result. All that it shows is a view of one `Session`.
     """
 
     selected = traitlets.CInt(None, allow_none=True)
@@ -160,6 +160,9 @@ class Explorer(Lasting, w.VBox):
             self._session.change(shapes=dict(options.pop("shapes") or {}))
         self._session.give(**options)
         self._start("compare", backend)
+
+    def profile(self, backend: Any = None, *, runs: int | None = None) -> None:
+        self._start("profile", backend, runs=runs)
 
     def fix(self, backend: Any = None) -> None:
         self.backend = backend or self.backend

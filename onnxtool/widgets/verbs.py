@@ -6,7 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from onnxtool.draw.overlay import Combine
 from onnxtool.widgets import tabs
+from onnxtool.widgets.given import accepted
 from onnxtool.widgets.log import Log
 
 
@@ -16,6 +18,7 @@ class Colors(NamedTuple):
     title: str
     values: Any
     choose: bool = True
+    combine: Combine = "max"
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,26 @@ def _compare(log: Log, *args: Any, **options: Any) -> Any:
     from onnxtool.widgets.errors import with_errors
 
     return with_errors(compare(*args, **options))
+
+
+def _profile(log: Log, *args: Any, **options: Any) -> Any:
+    from onnxtool.diagnose.profile.verb import profile
+
+    return profile(*args, **accepted(profile, options))
+
+
+def _time_page() -> Any:
+    from onnxtool.widgets.time_page import TimePage
+
+    return TimePage()
+
+
+def _times(result: Any) -> list[Colors]:
+    nodes = result.nodes[result.nodes["kernel"].notna()].set_index("id")
+    milliseconds = Colors("time (ms)", nodes["seconds"] * 1000, choose=False, combine="sum")
+    return (
+        [Colors("share of time (%)", nodes["share"] * 100, combine="sum"), milliseconds] if result.ok else []
+    )
 
 
 def _numbers_page() -> Any:
@@ -91,5 +114,14 @@ VERBS = {
         tab="Numbers",
         page=_numbers_page,
         colors=lambda result: [Colors("error", result.node_errors)],
+    ),
+    "profile": Verb(
+        "Measure the time of each node",
+        "Profiling",
+        _profile,
+        runs_model=True,
+        tab="Time",
+        page=_time_page,
+        colors=_times,
     ),
 }

@@ -175,8 +175,8 @@ class Workbench(w.HBox):
         for name, result in results.items():
             if name not in self._colored:
                 self._colored[name] = result, VERBS[name].colors(result)
-                for title, values, choose in self._colored[name][1]:
-                    self.coloring.add(title, values, choose=choose)
+                for title, values, choose, combine in self._colored[name][1]:
+                    self.coloring.add(title, values, combine, choose=choose)
 
     def _list(self) -> None:
         """List and paint the file's own faults, and those of the result."""

@@ -80,3 +80,8 @@ def test_what_that_interpreter_lacks_is_an_error(python):
         ot.backend("webgpu", python=python)
     with pytest.raises(ot.BackendError, match="Cannot find the interpreter"):
         ot.backend("onnxruntime", python=sys.executable + "-absent")
+
+
+def test_profile(old):
+    result = ot.profile(HEALTHY, old, runs=2)
+    assert result.version == OLD and sorted(result.kernels.nodes) == [[0], [1]]

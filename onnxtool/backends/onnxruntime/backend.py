@@ -13,26 +13,28 @@ import onnx
 
 from onnxtool.backends.base import Feeds
 from onnxtool.backends.build import Build, Flags, split_flags, with_absolute_path
-from onnxtool.backends.onnxruntime import driver, fusions, log
+from onnxtool.backends.onnxruntime import driver, fusions, log, timed
 from onnxtool.backends.onnxruntime.flags import LEVELS, LIBRARIES, UNCHECKED, parsed
 from onnxtool.backends.onnxruntime.fusions import CPU
 from onnxtool.backends.placement import Place
 from onnxtool.backends.runtime import Runtime
+from onnxtool.backends.timings import Timings
 from onnxtool.core.errors import BackendError, InputError, did_you_mean
 from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
 from onnxtool.graph import walk
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Index
 from onnxtool.graph.io.read import read
 from onnxtool.graph.io.write import MAX_INLINE
+from onnxtool.graph.names import with_unique_names
 from onnxtool.graph.types import tensor_bytes
 
 _RECORD = {"session.record_ep_graph_assignment_info": "1"}
 _SIDECAR = "session.optimized_model_external_initializers_file_name"
 # Settings whose names the compiler folds into the code, so that they cannot be found in the library.
 _UNSEEN = ("ep.share_ep_contexts", "ep.stop_share_ep_contexts", "ep.context_node_name_prefix", "device_id")
+_QUEUEING = ("CUDA", "ROCM", "Dml", "WebGpu")  # their kernels return before the GPU has done the work
 _PROBE = """<ir_version: 7, opset_import: ["": 13]>
 probe (float[2,2] x, float[n,2] y) => (float[2,2] a, float[n,2] b)
 { [fixed] a = Relu(x) [open] b = Relu(y) }"""
@@ -157,16 +159,7 @@ class OnnxRuntime(Runtime):
 
     def _labelled(self, graph: Graph) -> Graph:
         """With a name for each node: the runtime has no other way to say which ones a provider took."""
-        if not self.accelerator or all(node.name for node in graph.nodes):
-            return graph
-        edited, taken = graph.edit(), {node.name for node in graph.nodes}
-        for node in Index(edited.proto).nodes:
-            name = node.label
-            while not node.name and name in taken:
-                name += f"_{node.id}"
-            taken.add(name)
-            node.proto.name = name
-        return edited
+        return with_unique_names(graph, keep_namesakes=True) if self.accelerator else graph
 
     def tracing(self, folder: Path) -> dict[str, Any]:
         """Further settings, which make the provider write its reasons into `folder`."""
@@ -209,18 +202,37 @@ class OnnxRuntime(Runtime):
             return fusions.places(graph, graph, kernels, usual)
         # Providers choose from the model as the first level of optimisation leaves it, and only the CPU's
         # session can write that out.
-        given = self.settings()
-        level = LEVELS["none" if given.get("level") == LEVELS["none"] else "basic"]
-        entries = {key: value for key, value in given["entries"].items() if key.startswith("optimization.")}
+        return fusions.places(graph, self._optimised(graph, "basic", limits), kernels, usual)
+
+    def _optimised(self, graph: Graph, most: str, limits: Limits) -> Graph:
+        """The model as the CPU's session optimises it, up to the level `most`; itself if that fails."""
+        given, levels = self.settings(), list(LEVELS.values())
+        level = min(given.get("level", LEVELS[most]), LEVELS[most], key=levels.index)
+        entries = {k: value for k, value in given.get("entries", {}).items() if k.startswith("optimization.")}
         with Build.throwaway_of(graph, limits) as build:
-            out = build.folder / "basic.onnx"
+            out = build.folder / "optimised.onnx"
             settings = {"provider": CPU, "level": level, "log_level": 3, "save_as": str(out)}
             settings |= {
                 "custom_ops": given.get("custom_ops", ()),
                 "entries": entries | {_SIDECAR: "weights"},
             }
-            written = self.drive(build, "write", str(build.model), settings)
-            return fusions.places(graph, read(out) if written.ok else graph, kernels, usual)
+            return read(out) if self.drive(build, "write", str(build.model), settings).ok else graph
+
+    def profiling(self, folder: Path) -> dict[str, Any]:
+        return self.settings() | {"profile_as": str(folder / "profile")}
+
+    def timings(self, build: Build, reported: Any) -> Timings:
+        graph, limits, (rows, facts) = build.graph, Limits(build.timeout, build.memory), reported
+        after = self._optimised(graph, "basic" if self.accelerator else "extended", limits)
+        listed = self._with_kernels(Outcome("ok", facts=facts), build.folder).facts["kernels"]
+        origins = timed.Origins(graph, after)
+        found = timed.mapped(graph, origins, rows, fusions.places(graph, after, listed) if listed else [])
+        queued = self.provider.startswith(_QUEUEING) and any(k.device == self.provider for k in found)
+        return self.look_inside(build, Timings(found, launches_only=queued), origins)
+
+    def look_inside(self, build: Build, timings: Timings, origins: timed.Origins) -> Timings:
+        """With the kernels inside the provider's compiled subgraphs, if it reports those."""
+        return timings
 
     def placement_script(self) -> str:
         return _LEFT.format(provider=self.provider)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import importlib
+import json
 import mmap
 import os
 import re
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 _CPU = "CPUExecutionProvider"
+_OWNERS = ("If", "Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")
 _PACKED = re.compile(r"tensor\((bfloat16|float[468]e|u?int[24]\))")
 
 
@@ -68,6 +71,7 @@ def load(
     custom_ops: Sequence[str] = (),
     environment: dict[str, str] | None = None,
     save_as: str | None = None,
+    profile_as: str | None = None,
 ) -> Any:
     """`entries` are the session's settings, and `options` the provider's."""
     onnxruntime = _library()
@@ -80,6 +84,8 @@ def load(
         setup.log_severity_level = log_level
     if save_as:
         setup.optimized_model_filepath = save_as
+    if profile_as:
+        setup.enable_profiling, setup.profile_file_prefix = True, profile_as
     for library in custom_ops:
         setup.register_custom_ops_library(_file(library))
     for key, value in (entries or {}).items():
@@ -134,6 +140,40 @@ def _ort_value(item: Any) -> Any:
 def write(path: str, settings: dict[str, Any]) -> dict[str, Any]:
     """Load a model for the files that `settings` ask for."""
     return facts(load(path, **settings))
+
+
+def profile(path: str, settings: dict[str, Any], inputs: dict[str, Any], warmups: int, runs: int) -> Any:
+    """The kernels in the order in which they first ended, and the `facts`."""
+    session = load(path, **settings)
+    made, deadline = 0, time.perf_counter() + 5  # a loop's events could otherwise fill the memory
+    while made < warmups + runs and (made < warmups + 3 or time.perf_counter() < deadline):
+        run(session, inputs)
+        made += 1
+    events = json.loads(Path(session.end_profiling()).read_text("utf-8", "replace"), strict=False)
+    ended = sum(event["name"] == "model_run" for event in events)
+    calls = 2 if ended > made else 1  # `run` may need two
+    kept = ended // calls - warmups  # the profiler stops at a million events
+    if kept < 1:
+        raise RuntimeError("The model runs more kernels than ONNX Runtime's profiler can record.")
+    kernels: dict[tuple[str, str], dict[str, Any]] = {}
+    done: list[tuple[int, int, dict[str, Any]]] = []
+    call = 0
+    for event in events:
+        call += event["name"] == "model_run"
+        number, args = call // calls - warmups, event.get("args", {})
+        if not (event["name"].endswith("_kernel_time") and 0 <= number < kept):
+            continue
+        name, start, own = event["name"][: -len("_kernel_time")], event["ts"], event["dur"]
+        if (key := (name, args["op_name"])) not in kernels:
+            kernels[key] = {"name": name, "op": key[1], "device": args["provider"], "within": None}
+            kernels[key].update(index=int(args["node_index"]), seconds=[0.0] * kept)
+        # The time of a node with a body includes that of the kernels in it, which ended before it.
+        while key[1] in _OWNERS and done and done[-1][0] >= start:
+            _, inner, kernel = done.pop()
+            own, kernel["within"] = own - inner, name
+        kernels[key]["seconds"][number] += max(own, 0) / 1e6
+        done.append((start, event["dur"], kernels[key]))
+    return list(kernels.values()), facts(session)
 
 
 def probe(model: bytes, settings: dict[str, Any]) -> dict[str, Any]:

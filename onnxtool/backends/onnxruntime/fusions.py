@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 
+from onnxtool.backends.landmarks import chains
 from onnxtool.backends.placement import Place
-from onnxtool.graph.analysis.constants import known_before_running
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.index import Node, Value
+from onnxtool.graph.index import Node
 
 CPU = "CPUExecutionProvider"
-_IDLE = ("Identity", "Dropout")
 _LAYOUT = ("Reshape", "Transpose", "Cast", "ReorderInput", "ReorderOutput")
 # What the runtime adds when it changes a layout: the moves of data, and the same moves of a shape.
 _HELPERS = (*_LAYOUT, "Gather", "Squeeze", "Unsqueeze", "MemcpyToHost", "MemcpyFromHost")
-_COPY = re.compile(r"(_token_\d+)+$")
+COPY = re.compile(r"(_token_\d+)+$")
 
 
 def places(before: Graph, after: Graph, assigned: Iterable[Place], usual: str | None = None) -> list[Place]:
@@ -28,9 +27,9 @@ def places(before: Graph, after: Graph, assigned: Iterable[Place], usual: str | 
     for place in sorted(assigned, key=lambda place: place.device != CPU):  # namesakes share the worse fate
         listed.setdefault((place.kernel, place.op), place)
     # A provider that wants another layout gets a renamed copy of the node.
-    copies = {(_COPY.sub("", name), op): place for (name, op), place in listed.items() if op not in _HELPERS}
+    copies = {(COPY.sub("", name), op): place for (name, op), place in listed.items() if op not in _HELPERS}
     found, used = [], set()
-    for chain, members in _kernels(before, after):
+    for chain, members in chains(before, after):
         keys = [(node.name, node.op) for node in (*chain, *members) if node.name or node in chain]
         homes = [home for key in keys if (home := listed.get(key) or copies.get(key))]
         if usual and not homes:
@@ -57,51 +56,7 @@ def places(before: Graph, after: Graph, assigned: Iterable[Place], usual: str | 
 
 def _namesake(kernel: str, named: dict[str, Node]) -> Node | None:
     """A fusion is called after one of its nodes, as in `dense/MatMul/MatMulAddFusion`."""
-    name = _COPY.sub("", kernel)
+    name = COPY.sub("", kernel)
     while name and name not in named:
         name = name.rpartition("/")[0]
     return named.get(kernel) or named.get(name)
-
-
-def _kernels(before: Graph, after: Graph) -> Iterator[tuple[list[Node], list[Node]]]:
-    """Nodes of `after`, with those of `before` that they stand for.
-
-    Tensors that keep their names are the landmarks: the nodes between them were fused.
-    """
-    constant = {value.producer for value in known_before_running(before, sized=lambda value: True)}
-    for kernel in after.main.nodes:
-        ends = [before.main.values[v.name] for v in kernel.writes if v.name in before.main.values]
-        if not ends:
-            continue  # a helper, which counts with the kernel behind it
-        chain, reads = _behind(kernel.writes, lambda value: value.name in before.main.values)
-        nodes, _ = _behind(ends, lambda value: value.name in after.main.values)
-        # A node that does not descend from the kernel's inputs was folded, or merged with a twin.
-        fed = {value.name for value in reads}
-        members = []
-        for node in sorted(nodes, key=lambda node: node.id):
-            if any(value.name in fed for value in node.reads) or any(v in ends for v in node.writes):
-                fed.update(value.name for value in node.writes)
-                members.append(node)
-        members = [node for node in members if node.op not in _IDLE and node not in constant] or members
-        # A node that is still there is no part of a fusion, though the name of its result is gone.
-        kept = {(node.name, node.op): node for node in members if node.name}
-        apart = [part for part in chain if (part.name, part.op) in kept] if chain[1:] else []
-        for part in apart:
-            yield [part], [kept.pop((part.name, part.op))]
-        rest = [node for node in members if not node.name or (node.name, node.op) in kept]
-        if rest and (chain := [part for part in chain if part not in apart]):
-            yield chain, rest
-
-
-def _behind(ends: list[Value], is_landmark: Callable[[Value], bool]) -> tuple[list[Node], list[Value]]:
-    """The nodes from which `ends` come, as far back as the landmarks; and those landmarks."""
-    nodes = list(dict.fromkeys(value.producer for value in ends if value.producer))
-    seen, reached = set(nodes), []
-    for node in nodes:  # grows
-        for value in node.reads:
-            if is_landmark(value):
-                reached.append(value)
-            elif value.producer and value.producer not in seen:
-                seen.add(value.producer)
-                nodes.append(value.producer)
-    return nodes, reached

@@ -5,10 +5,14 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from onnx import helper
+
 from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
+from onnxtool.backends.landmarks import members_of
 from onnxtool.backends.opencv import driver
 from onnxtool.backends.runtime import Runtime
+from onnxtool.backends.timings import Kernel, Timings
 from onnxtool.core.errors import InputError
 from onnxtool.core.process import Outcome
 
@@ -39,6 +43,16 @@ class OpenCv(Runtime):
         build.announce_own(self.name, build.folder, self.flags, self.python)
         build.notes.append("OpenCV has no compiled form, so no file is written: ship the ONNX model.")
         return self.trial(build)
+
+    def timings(self, build: Build, reported: Any) -> Timings:
+        layers = [helper.make_node(row["op"], row["inputs"], row["outputs"], row["name"]) for row in reported]
+        after = build.graph.derive(helper.make_model(helper.make_graph(layers, "layers", [], [])))
+        members, kernels = members_of(build.graph, after), []
+        for layer, row in zip(after.main.nodes, reported, strict=True):
+            nodes = [] if layer.op == "TransformLayout" else members.get(layer, [])
+            ids = tuple(node.id for node in nodes)
+            kernels.append(Kernel(layer.name, layer.op, "CPU", ids, seconds=row["seconds"]))
+        return Timings(kernels)
 
     def reason(self, outcome: Outcome) -> str:
         text = outcome.message

@@ -13,6 +13,7 @@ from onnxtool.backends.build import Build, Flags, split_flags, with_absolute_pat
 from onnxtool.backends.openvino import driver, fusions
 from onnxtool.backends.placement import Place
 from onnxtool.backends.runtime import Runtime
+from onnxtool.backends.timings import Timings
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.limits import Limits
 from onnxtool.core.problems import Cause
@@ -151,6 +152,10 @@ class OpenVino(Runtime):
             raise BackendError(f"OpenVINO does not tell where the nodes run: {self.reason(asked)}")
         operations, devices = asked.value
         return fusions.queried(graph, operations, devices, self.accelerator)
+
+    def timings(self, build: Build, reported: Any) -> Timings:
+        note = "OpenVINO gives means in whole microseconds, so a kernel's spread is among batches of runs."
+        return Timings(fusions.timed(build.graph, *reported), [note])
 
     def placement_script(self) -> str:
         return _LEFT.format(settings=scripts.spelt(self.settings()), device=self.accelerator)

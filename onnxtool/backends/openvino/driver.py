@@ -83,15 +83,19 @@ def objection(device: str, config: dict[str, str], extensions: Sequence[str] = (
     return ""
 
 
-def run(compiled: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+def _feeds(compiled: Any, inputs: dict[str, Any]) -> dict[int, Any]:
     # An input can lose its name to an Identity or Dropout behind it; then its position tells.
     unclaimed = [name for name in inputs if not any(name in port.names for port in compiled.inputs)]
     feeds = {}
     for index, port in enumerate(compiled.inputs):
         name = next((name for name in inputs if name in port.names), None) or unclaimed.pop(0)
         feeds[index] = _tensor(inputs[name], port)
+    return feeds
+
+
+def run(compiled: Any, inputs: dict[str, Any]) -> dict[str, Any]:
     request = compiled.create_infer_request()
-    arrays = request.infer(feeds)
+    arrays = request.infer(_feeds(compiled, inputs))
     results: dict[str, Any] = {}
     for index, port in enumerate(compiled.outputs):
         item = arrays[index]
@@ -120,7 +124,7 @@ def _tensor(item: Any, port: Any) -> Any:
 
 def convert(
     path: str, out: str, sizes: dict[str, list[int]], half: bool, settings: dict[str, Any]
-) -> tuple[list[dict[str, Any]], list[dict[str, str]], dict[str, str]]:
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]], dict[str, str]]:
     """Write IR. Returns its operations, the kernels that they compile to, and each operation's device."""
     own, device, config = core(*settings.get("extensions", ())), settings["device"], settings["config"]
     print(f"Reading {path}")
@@ -133,14 +137,58 @@ def convert(
     compiled = own.compile_model(model, device, config)
     used = _devices(compiled)
     devices = own.query_model(model, device, config) if len(used) > 1 else {}
-    kernels = [
-        {key: value.astype(str) for key, value in kernel.get_rt_info().items()}
-        | {"name": kernel.friendly_name, "device": used[0]}
-        for kernel in compiled.get_runtime_model().get_ordered_ops()
-    ]
+    kernels = _kernels(compiled)
     print(f"Writing {out} with {'float16' if half else 'unchanged'} weights")
     _library().save_model(model, out, compress_to_fp16=half)
     return listed, kernels, dict(devices)
+
+
+def _kernels(compiled: Any) -> list[dict[str, Any]]:
+    device = _devices(compiled)[0]
+    return [
+        {key: value.astype(str) for key, value in kernel.get_rt_info().items()}
+        | {"name": kernel.friendly_name, "device": device}
+        | {"reads": [port.get_node().friendly_name for port in kernel.input_values()]}
+        for kernel in compiled.get_runtime_model().get_ordered_ops()
+    ]
+
+
+def bare_run(compiled: Any, inputs: dict[str, Any]) -> Any:
+    return functools.partial(compiled.create_infer_request().infer, _feeds(compiled, inputs))
+
+
+def profile(path: str, settings: dict[str, Any], inputs: dict[str, Any], warmups: int, runs: int) -> Any:
+    """The kernels that ran, and then what `convert` returns."""
+    own, device, config = core(*settings.get("extensions", ())), settings["device"], settings["config"]
+    model = own.read_model(path)
+    listed = operations(model.get_ordered_ops())
+    compiled = own.compile_model(model, device, {**config, "PERF_COUNT": "YES"})
+    request, feeds, used = compiled.create_infer_request(), _feeds(compiled, inputs), _devices(compiled)
+    # Except on an NPU, a counter is the mean of all runs so far, in whole microseconds. A batch's time is the
+    # difference of two totals, and batches grow so that the rounding stays small beside them.
+    is_mean = not used[0].startswith("NPU")
+    rows: dict[str, dict[str, Any]] = {}
+    totals: dict[str, float] = {}
+    before = 0
+    for done in range(1, warmups + runs + 1):
+        request.infer(feeds)
+        if done not in (warmups, warmups + runs) and (done < warmups or (is_mean and done < before * 1.25)):
+            continue
+        for counter in request.profiling_info:
+            name, seconds = counter.node_name, counter.real_time.total_seconds()
+            if is_mean:
+                earlier, totals[name] = totals.get(name, 0), seconds * done
+                seconds = max(totals[name] - earlier, 0) / (done - before)
+            if done > warmups and counter.status.name == "EXECUTED":
+                row = rows.setdefault(name, {"name": name, "op": counter.node_type, "seconds": []})
+                row["seconds"].append(seconds)
+        before = done
+    try:
+        kernels = _kernels(compiled)
+    except RuntimeError:  # not every device shows them
+        kernels = [{"name": name, "layerType": row["op"], "device": used[0]} for name, row in rows.items()]
+    devices = own.query_model(model, device, config) if len(used) > 1 else {}
+    return list(rows.values()), listed, kernels, dict(devices)
 
 
 def operations(nodes: list[Any]) -> list[dict[str, Any]]:

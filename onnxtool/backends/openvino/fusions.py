@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from onnxtool.backends.openvino import nodes
-from onnxtool.backends.placement import Place
+from onnxtool.backends.placement import Place, with_absorbed
+from onnxtool.backends.timings import Kernel
 from onnxtool.graph.analysis.constants import constant_nodes
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.types import dtype_of, is_float
 
 _NO_WORK = ("Const", "Input", "Output", "Reorder")
-_NO_ARITHMETIC = ("Identity", "Dropout", "Cast", "Convert", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
 
 
 def places(
-    graph: Graph, operations: list[dict[str, Any]], kernels: list[dict[str, str]], devices: Mapping[str, str]
+    graph: Graph, operations: list[dict[str, Any]], kernels: list[dict[str, Any]], devices: Mapping[str, str]
 ) -> list[Place]:
     """The arguments after `graph` are what the driver's `convert` returns."""
     listed = [nodes.Origin(**facts) for facts in operations]
@@ -30,7 +29,32 @@ def places(
         if ids and kernel.get("layerType") not in _NO_WORK:
             device = next((devices[name] for name in names if name in devices), kernel["device"])
             found.append(Place(kernel["name"], kernel.get("layerType", ""), device, ids))
-    return _with_absorbed(graph, found)
+    return with_absorbed(graph, found)
+
+
+def timed(
+    graph: Graph,
+    rows: list[dict[str, Any]],
+    operations: list[dict[str, Any]],
+    kernels: list[dict[str, Any]],
+    devices: Mapping[str, str],
+) -> list[Kernel]:
+    """The arguments after `graph` are what the driver's `profile` returns."""
+    homes = {place.kernel: place for place in places(graph, operations, kernels, devices)}
+    # When a node is decomposed, as an Einsum is, only the last of its kernels keeps its name.
+    fed: dict[str, tuple[int, ...]] = {}
+    for kernel in reversed(kernels):
+        name, later = kernel["name"], fed.get(kernel["name"], ())
+        if owners := homes[name].nodes if name in homes else later:
+            fed |= dict.fromkeys(kernel.get("reads", ()), owners)
+        ids = () if kernel.get("layerType") in (*_NO_WORK, "Convert") else later
+        homes.setdefault(name, Place(name, kernel.get("layerType", ""), kernel["device"], ids))
+    found = []
+    for row in rows:
+        name = re.sub(r"^subgraph\d+: ", "", row["name"])  # as HETERO calls it
+        home = homes.get(name) or Place(name, row["op"], kernels[0]["device"], ())
+        found.append(Kernel(name, home.op, home.device, home.nodes, seconds=row["seconds"]))
+    return found
 
 
 def queried(
@@ -48,24 +72,6 @@ def queried(
                 reason = f"query_model does not give its {item.op} to {first}"
                 found.append(Place(item.name, node.op, device, (node.id,), reason))
     return found
-
-
-def _with_absorbed(graph: Graph, places: list[Place]) -> list[Place]:
-    """Add the nodes that a pattern swallowed without a trace, as MVN does those of a layer norm.
-
-    Arithmetic that has no kernel of its own, and is not constant, is done by the kernel that it feeds.
-    """
-    homes = {number: position for position, place in enumerate(places) for number in place.nodes}
-    members = [list(place.nodes) for place in places]
-    constant = constant_nodes(graph)
-    for node in reversed(graph.order):
-        if node.id in homes or node in constant or node.op in _NO_ARITHMETIC:
-            continue
-        floats = (value for value in node.writes if is_float(dtype_of(graph.types.get(value))))
-        if fed := [homes[other.id] for value in floats for other in value.consumers if other.id in homes]:
-            homes[node.id] = fed[0]
-            members[fed[0]].append(node.id)
-    return [replace(place, nodes=tuple(sorted(ids))) for place, ids in zip(places, members, strict=True)]
 
 
 def _split(listed: str, known: Mapping[str, int]) -> list[str]:

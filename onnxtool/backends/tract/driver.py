@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 import os
 from collections.abc import Iterator
 from typing import Any, BinaryIO
@@ -30,12 +32,16 @@ def load(path: str) -> Any:
     return model.into_runnable(), inputs, path
 
 
-def run(loaded: Any, inputs: dict[str, Any]) -> dict[str, Any]:
-    runnable, names, path = loaded
+def _arrays(names: list[str], inputs: dict[str, Any]) -> list[Any]:
     for name, array in inputs.items():
         if not isinstance(array, np.ndarray) or array.dtype.kind not in "biuf":
             raise TypeError(f"tract's Python API has no form for the type of the input {name}.")
-    arrays = [inputs[name] for name in names]
+    return [inputs[name] for name in names]
+
+
+def run(loaded: Any, inputs: dict[str, Any]) -> dict[str, Any]:
+    runnable, names, path = loaded
+    arrays = _arrays(names, inputs)
     results = runnable.run(arrays)
     if sizes := [index for index, fact in enumerate(runnable.output_facts()) if "tdim" in str(fact).lower()]:
         # An output that holds sizes comes as symbols. Its numbers come from a copy in which those are set.
@@ -47,6 +53,24 @@ def run(loaded: Any, inputs: dict[str, Any]) -> dict[str, Any]:
         for index in sizes:
             results[index] = numbers[index].convert_to(_library().DatumType.I64)
     return {name: tensor.to_numpy() for name, tensor in zip(_output_names(path), results)}
+
+
+def bare_run(loaded: Any, inputs: dict[str, Any]) -> Any:
+    runnable, names, _ = loaded
+    return functools.partial(runnable.run, _arrays(names, inputs))
+
+
+def profile(path: str, settings: dict[str, Any], inputs: dict[str, Any], warmups: int, runs: int) -> Any:
+    """tract chooses the number of runs itself, and gives their mean."""
+    runnable, names, _ = load(path)
+    arrays = _arrays(names, inputs)
+    for _ in range(warmups):
+        runnable.run(arrays)
+    nodes = json.loads(runnable.profile_json(arrays))["nodes"]
+    # The time of a loop includes that of the nodes in it.
+    outer = (node for node in nodes if "secs_per_iter" in node and not node["qualified_id"][0])
+    timed = sorted(outer, key=lambda node: node["qualified_id"][1])
+    return [{"name": n["node_name"], "op": n["op_name"], "seconds": [n["secs_per_iter"]]} for n in timed]
 
 
 def export(path: str, out: str, settings: dict[str, Any]) -> None:

@@ -1,0 +1,30 @@
+"""The explorer's page for a profile: the hottest nodes, ops and kernels."""
+
+from __future__ import annotations
+
+from onnxtool.diagnose.profile.result import ProfileResult
+from onnxtool.diagnose.profile.tables import for_reading
+from onnxtool.widgets.log import Log
+from onnxtool.widgets.table import Table
+from onnxtool.widgets.tabs import NodeTable, Switch
+
+
+class TimePage(Switch):
+    def __init__(self) -> None:
+        self.nodes, self.ops, self.kernels = NodeTable(empty="No node took any time."), Table(), NodeTable()
+        self.notes = Log(title="How to read it").add_class("ot-aside")
+        parts = {"Hottest nodes": self.nodes, "By op": self.ops, "Kernels": self.kernels}
+        super().__init__(parts, linked=[self.nodes, self.kernels])
+        self.children = [self.choice, *parts.values(), self.notes]
+
+    def show(self, result: ProfileResult) -> None:
+        nodes, kernels = result.nodes[result.nodes["kernel"].notna()], result.kernels
+        columns = ["op", "%", "ms", "spread", "inferred"]
+        self.nodes.show(for_reading(nodes, [*columns, "source", "name"]), nodes["id"].tolist())
+        self.ops.frame = for_reading(result.ops, ["op", "%", "ms", "count"])
+        hotter = {number: rank for rank, number in enumerate(result.nodes["id"])}
+        self.kernels.show(
+            for_reading(kernels, [*columns, "cycles", "nodes", "kernel", "device"]),
+            [min(ids, key=hotter.__getitem__, default=None) for ids in kernels["nodes"]],
+        )
+        self.notes.show("\n".join(result.notes))
