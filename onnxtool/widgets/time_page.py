@@ -11,7 +11,8 @@ from onnxtool.widgets.tabs import NodeTable, Switch
 
 class TimePage(Switch):
     def __init__(self) -> None:
-        self.nodes, self.ops, self.kernels = NodeTable(empty="No node took any time."), Table(), NodeTable()
+        self.nodes = NodeTable(wrap="name", empty="No node took any time.")
+        self.ops, self.kernels = Table(), NodeTable(wrap="kernel")
         self.notes = Log(title="How to read it").add_class("ot-aside")
         parts = {"Hottest nodes": self.nodes, "By op": self.ops, "Kernels": self.kernels}
         super().__init__(parts, linked=[self.nodes, self.kernels])
@@ -19,6 +20,7 @@ class TimePage(Switch):
 
     def show(self, result: ProfileResult) -> None:
         nodes, kernels = result.nodes[result.nodes["kernel"].notna()], result.kernels
+        nodes = nodes.assign(name=[result.model.graph.nodes[number].label for number in nodes["id"]])
         columns = ["op", "%", "ms", "spread", "inferred"]
         self.nodes.show(for_reading(nodes, [*columns, "source", "name"]), nodes["id"].tolist())
         self.ops.frame = for_reading(result.ops, ["op", "%", "ms", "count"])

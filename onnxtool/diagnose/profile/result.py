@@ -53,7 +53,7 @@ class ProfileResult(Result):
             return
         self._is_verdict = False
         headline = f"{self.model.name} takes {duration(self.seconds)} on {backend.title()}"
-        notes = [*self._accounts(timings.warmups), *timings.notes, *_on_inputs(setup)]
+        notes = [*self._accounts(timings), *timings.notes, *_on_inputs(setup)]
         on_device = self.kernels["device"] == backend.accelerator
         if backend.accelerator and not on_device.any():
             headline += ", where no node runs on the device"
@@ -66,18 +66,20 @@ class ProfileResult(Result):
             notes.append(f"{left:.1%} of the sum is spent off the device. `check` tells why.")
         super().__init__(True, headline, notes=notes)
 
-    def _accounts(self, warmups: int) -> list[str]:
+    def _accounts(self, timings: Timings) -> list[str]:
         ratio = self.kernel_seconds / self.seconds
         runs = count(len(self.latencies), "run")
         varies = f", with a spread of {duration(self.spread)}" if self.latencies[1:] else ""
         stray = f". Of this sum, {duration(self.overhead_seconds)} belongs to no node"
         notes = [
-            f"That is the median of {runs} after {warmups} to warm up{varies}.",
+            f"A run's time is the median of {runs} after {timings.warmups} to warm up{varies}.",
             f"With the profiler on, the kernels add up to {duration(self.kernel_seconds)} "
             f"({ratio:.0%} of that){stray if self.overhead_seconds else ''}.",
         ]
         if self.spread > self.seconds / 2:
             notes.append("The runs vary widely. Measure again when the machine is idle.")
+        elif ratio < 0.5 and not timings.launches_only:
+            notes.append("The rest passes between the kernels, or the machine was busy with other work.")
         elif ratio > 1.2:
             notes.append("The profiler adds to each kernel, so the small ones look larger than they are.")
         if guessed := self.nodes["share"][self.nodes["inferred"]].sum():
