@@ -64,6 +64,11 @@ def shape_of(type_: TypeProto | None) -> tuple[Dim, ...] | None:
     )
 
 
+def is_empty(type_: TypeProto | None) -> bool:
+    """Whether a tensor has fixed sizes and no elements, so that no input can change it."""
+    return 0 in (static_shape(type_) or ())
+
+
 def static_shape(type_: TypeProto | None) -> tuple[int, ...] | None:
     """The shape, if every size is a number."""
     shape = shape_of(type_)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.inputs.coverage import flat
 from onnxtool.graph.cut import ancestors, cut
 from onnxtool.graph.index import Node
+from onnxtool.graph.types import is_empty
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Assessment, Judge
 from onnxtool.repair.state import State
@@ -25,7 +27,7 @@ def idle_rewrites(judge: Judge, original: Expected, state: State, history: Seque
     idle = {node: holds for node in nodes if (holds := _idleness(node, original))}
     if not idle:
         return []
-    for sample in itertools.chain(setup.samples[1:], setup.redrawn()):
+    for sample in itertools.chain(setup.samples[1:], setup.redrawn(), _padded(setup.feeds)):
         other = Expected(original.graph, sample, setup)
         if not other.first or other.all_nan:
             continue
@@ -72,11 +74,22 @@ def _holds_alone(node: Node, judge: Judge, original: Expected, state: State) -> 
     return True
 
 
+def _padded(feeds: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """The inputs with the last place of each mask of ones set to zero, if there is such a mask."""
+    arrays = ((name, x) for name, x in feeds.items() if isinstance(x, np.ndarray) and x.dtype.kind in "biu")
+    if masks := {name: x.copy() for name, x in arrays if x.ndim and x.shape[-1] > 1 and (x == 1).all()}:
+        for mask in masks.values():
+            mask[..., -1] = 0
+        yield feeds | masks
+
+
 def _idleness(node: Node, expected: Expected) -> str:
     """What is the same everywhere in all that the node reads, or in all that it gives; empty if nothing."""
     reads = [value for value in node.reads if value not in expected.excerpts.fixed]
     if not reads or node in expected.excerpts.random:
         return ""
+    if any(is_empty(expected.graph.types.get(value)) for value in (*reads, *node.writes)):
+        return ""  # no other inputs would fill it
     # A test such as IsNaN is at work even if it always says no.
     results = [
         value

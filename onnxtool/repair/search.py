@@ -283,9 +283,13 @@ class Search:
                     yield position, move, wider, nodes[: len(group)]
 
         before, after = moves.joint_moves(self.rules, fault.cause)
+        if group[1:]:  # of nodes that fail together, the one with a body is the likeliest culprit
+            before, after = [], before + after
         yield from jointly(before)
         single = [(i, move) for i, node in enumerate(twins) for move in self._moves(piece, node, fault, path)]
-        for position, move in sorted(single, key=lambda option: len(group) > 1 and option[1].keeps_op):
+        for position, move in sorted(
+            single, key=lambda o: (len(group) > 1 and o[1].keeps_op, not twins[o[0]].bodies)
+        ):
             yield position, move, piece, twins
         yield from jointly(after)
 

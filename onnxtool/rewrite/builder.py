@@ -30,7 +30,7 @@ from onnxtool.core.errors import did_you_mean
 from onnxtool.graph import schemas, walk
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import opsets_of, standard
-from onnxtool.graph.types import dtype_of
+from onnxtool.graph.types import dtype_of, is_empty
 from onnxtool.rewrite import evaluate, opsets
 from onnxtool.rewrite.names import Names
 from onnxtool.rewrite.tensor import Call, Declined, Tensor, element_type
@@ -198,6 +198,8 @@ class Builder:
 
     def copy(self, x: Tensor) -> Tensor:
         """The same value under a new name, from a node of its own."""
+        if is_empty(x.type) and self.opset >= 8:
+            return self.empty(x)
         y = self._fresh("copy", x.type)
         if x.name or self.opsets[""] < 9:  # Constant had only floats then
             node = helper.make_node("Identity", [self.stored(x)], [y.name])
@@ -205,6 +207,10 @@ class Builder:
             node = helper.make_node("Constant", [], [y.name], value=numpy_helper.from_array(x.value))
         self.frame.nodes.append(node)
         return y
+
+    def empty(self, like: Tensor) -> Tensor:
+        """A tensor with no elements. It is no constant, since some runtimes read an empty one as a scalar."""
+        return self.op("Expand", self.constant(0, like.dtype), self.vector(like.shape))
 
     def stored(self, x: Tensor) -> str:
         """The name by which a node reads `x`."""

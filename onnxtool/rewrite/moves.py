@@ -16,10 +16,10 @@ from onnxtool.core.registry import Registry
 from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, opsets_of
-from onnxtool.graph.types import DTYPES, dtype_name, dtype_of, is_float
+from onnxtool.graph.types import DTYPES, dtype_name, dtype_of, is_empty, is_float
 from onnxtool.rewrite import evaluate, masks, opsets, ranks, retype
 from onnxtool.rewrite.builder import Builder, Rule
-from onnxtool.rewrite.patterns import Reach, linked, pattern
+from onnxtool.rewrite.patterns import Reach, linking, pattern
 from onnxtool.rewrite.tensor import Call, Declined
 
 USUAL_OPSET = 17  # what most compilers were written against
@@ -151,6 +151,13 @@ def fold(node: Call, op: Builder) -> Any:
     return op.again(known)
 
 
+def empty(node: Call, op: Builder) -> Any:
+    """Make the tensors that have no elements from their shapes alone."""
+    if not all(is_empty(y.type) for y in node.outputs if y):
+        return op.again(node)
+    return [y and op.empty(y) for y in node.outputs]
+
+
 def _cast_around(source: str, target: str, lossy: bool, node: Call, op: Builder) -> Any:
     old, new = (helper.tensor_dtype_to_np_dtype(DTYPES[name]) for name in (source, target))
     chosen = [
@@ -273,20 +280,19 @@ def joint_moves(rules: Registry, cause: str) -> tuple[list[Move], list[Move]]:
     def joint(rule: Rule, reach: Reach) -> Move:
         return replace(_move(rule), reach=reach)
 
-    def retyped(rule: Rule, dtype: Any) -> Move:
-        return joint(rule, functools.partial(linked, functools.partial(retype.holds, dtype)))
+    def retyped(rule: Rule, *dtypes: Any) -> Move:
+        return joint(rule, linking(lambda type_: any(retype.holds(dtype, type_) for dtype in dtypes)))
 
     patterns = [joint(entry.handler, pattern(entry.op).reach) for entry in rules if "(" in entry.op]
-    own = [move for move in patterns if not _is_built_in(move.rule)]
-    built_in = [move for move in patterns if move not in own][::-1]
-    rank = joint(ranks.fewer_axes, functools.partial(linked, ranks.is_high))
+    always = [*sorted(patterns, key=lambda move: _is_built_in(move.rule)), joint(empty, linking(is_empty))]
     bools = retyped(retype.truths_as_numbers, bool)
     if cause == "op":
-        return own, [*built_in, bools]
+        return always, [bools]
+    rank, mask = joint(ranks.fewer_axes, linking(ranks.is_high)), joint(masks.milder_mask, masks.huge_masks)
     int8, int32 = retyped(retype.in_int8, np.uint8), retyped(retype.in_int32, np.int64)
-    mask = joint(masks.milder_mask, masks.huge_masks)
+    wider = retyped(retype.bytes_in_int32, np.uint8, np.int8)
     first = [mask] if cause == "precision" else [rank, int8]
-    return [*own, *first], [m for m in (mask, *built_in, bools, int32, rank, int8) if m not in first]
+    return always + first, [move for move in (mask, bools, wider, int32, rank, int8) if move not in first]
 
 
 def fallbacks(rules: Registry, node: Call) -> Iterator[Rule]:

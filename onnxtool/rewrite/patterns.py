@@ -66,17 +66,18 @@ def closure(start: Iterable[Node], neighbours: Callable[[Node], Iterable[Node | 
     return found
 
 
-def linked(
-    wanted: Callable[[TypeProto | None], bool], graph: Graph, types: Types, nodes: Collection[Node]
-) -> Found:
-    """The nodes that tensors of a `wanted` type link to `nodes`."""
+def linking(wanted: Callable[[TypeProto | None], bool]) -> Reach:
+    """Reaches the nodes that tensors of a `wanted` type link to those at fault."""
 
-    def links(node: Node) -> list[Value]:
-        plain = not (node.bodies or node.function or node.is_constant)
-        return [v for v in (*node.reads, *node.writes) if plain and wanted(types.get(v))]
+    def reach(graph: Graph, types: Types, nodes: Collection[Node]) -> Found:
+        def links(node: Node) -> list[Value]:
+            plain = not (node.bodies or node.function or node.is_constant)
+            return [v for v in (*node.reads, *node.writes) if plain and wanted(types.get(v))]
 
-    def neighbours(node: Node) -> list[Node]:
-        computed = [v for v in links(node) if v.constant is None]
-        return [other for v in computed for other in (v.producer, *v.consumers) if other and links(other)]
+        def neighbours(node: Node) -> list[Node]:
+            computed = [v for v in links(node) if v.constant is None]
+            return [other for v in computed for other in (v.producer, *v.consumers) if other and links(other)]
 
-    return {node: [node] for node in closure(filter(links, nodes), neighbours)}
+        return {node: [node] for node in closure(filter(links, nodes), neighbours)}
+
+    return reach

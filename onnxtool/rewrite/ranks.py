@@ -33,7 +33,9 @@ def fewer_axes(node: Call, op: Builder) -> Any:
     """Merge the axes that move together, so that no tensor has more than four."""
     results = _lowered(node, op)
     if results is None:
-        return op.again(node)
+        results = op.emit(node)
+        op.forms |= {y.name: x for y, x in zip(node.outputs, results, strict=True) if y and x.is_constant}
+        return results
     for y, result in zip(node.outputs, results, strict=False):
         if y and y.rank > MAX_RANK:
             op.forms[y.name] = result

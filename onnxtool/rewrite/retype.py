@@ -56,17 +56,28 @@ def _handed_on(
 def in_int32(node: Call, op: Builder) -> Any:
     """Compute in int32, from where the whole numbers arise to where they are used."""
     node.warn("int64 values that int32 cannot hold will be wrong.", lossy=np.int32)
+    return _as_int32(node, op, np.int64)
 
-    def narrow(x: Tensor) -> Tensor:
+
+def bytes_in_int32(node: Call, op: Builder) -> Any:
+    """Hold the 8-bit integers in int32, from where they arise to where they are used."""
+    node.warn("A result that 8 bits cannot hold no longer wraps around.")
+    return _as_int32(node, op, np.uint8, np.int8)
+
+
+def _as_int32(node: Call, op: Builder, *old: Any) -> Any:
+    def form(x: Tensor) -> Tensor:
         if x.is_constant:  # the largest int64 is how exporters say "to the end"
-            return op.constant(x.value.clip(-(2**31), 2**31 - 1), np.int32)
+            return op.constant(x.value.astype(np.int64).clip(-(2**31), 2**31 - 1), np.int32)
         return op.forms.get(x.name) or op.cast(x, np.int32)
 
-    if node.domain or node.op.startswith("Bit"):
+    if node.domain or node.op.startswith("Bit") or node.op in _ZERO_POINTS:
         return op.again(node)
-    changed = _retyped(node, np.int64, np.int32, narrow)
-    if node.op == "Cast" and holds(np.int64, node.outputs[0].type):
-        changed = changed.changed(to=np.int32)
+    changed = node
+    for dtype in old:
+        changed = _retyped(changed, dtype, np.int32, form)
+        if node.op == "Cast" and holds(dtype, node.outputs[0].type):
+            changed = changed.changed(to=np.int32)
     return _handed_on(node, op, op.emit(changed), op.cast)
 
 

@@ -4,24 +4,25 @@ python -m tests.benchmarks.fix_suite [BACKEND…] [--baseline] [--limit SECONDS]
 
 The suite's expected outputs are the judge. "Strictly" is by its own rtol and atol (1e-3 and 1e-7 for most),
 which a backend's last digit can miss near zero. A claim is false if it misses them by more than rounding:
-four steps of the type at the size of the largest expected value. A case that takes longer than the limit
-counts as not fixed. `--baseline` also tries onnx's converter and inliner alone.
+four steps of the type at the size of the largest expected value. A case that takes more CPU seconds than
+the limit counts as not fixed. `--baseline` also tries onnx's converter and inliner alone. OpenVINO is held
+to float32, since its default depends on the CPU.
 """
 
 import argparse
 import contextlib
 import re
-import time
 from collections import Counter
 
 import numpy as np
 import onnx
 import onnx.inliner
+import psutil
 
 import onnxtool as ot
-from onnxtool.backends.catalog import resolve
 from onnxtool.core import progress, worker
 from onnxtool.core.errors import Cancelled
+from tests.benchmarks.compare_healthy import cpu_seconds
 from tests.rewrite.suite import data, is_ordinary
 from tests.support import node_suite, parse, trials
 
@@ -58,11 +59,12 @@ def by_onnx_alone(model):
 
 
 def attempt(backend, case, limit):
-    end = time.monotonic() + limit
+    end = cpu_seconds() + limit
 
     def watch():
-        if time.monotonic() > end:
-            raise Cancelled
+        with contextlib.suppress(psutil.Error):  # a worker has just crashed
+            if cpu_seconds() > end:
+                raise Cancelled
 
     try:
         with progress.watching(progress.Watcher(on_wait=watch)):
@@ -80,7 +82,8 @@ def warm_up(backend):
 
 
 def main(backend, cases, limit, baseline):
-    backend, tally, mark = resolve(backend), Counter(), None
+    backend = ot.backend(backend, flags="INFERENCE_PRECISION_HINT=f32" if backend == "openvino" else ())
+    tally, mark = Counter(), None
     for name, case in cases.items():
         if not is_ordinary(case) or trials(backend).within(60).compile(ot.load(case.model).graph).ok:
             continue

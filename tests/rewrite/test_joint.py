@@ -5,6 +5,7 @@ import pytest
 from onnx import TensorProto
 
 import onnxtool as ot
+from onnxtool.core.registry import Registry
 from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.graph.types import dtype_name, dtype_of, shape_of
 from onnxtool.rewrite import moves
@@ -185,3 +186,28 @@ def test_vit_comes_to_fit_the_limits_of_a_table():
     original = ot.load(DATA / "field" / "vit.onnx").graph
     assert all(node.proto.metadata_props for node in original.nodes)
     assert all(node.proto.metadata_props for node in result.model.graph.nodes)
+
+
+def test_bytes_stay_int32_between_their_nodes():
+    text = """g (float[3] x) => (float[3] y) <uint8 k = {2}>
+        { a = Cast <to = 2> (x)\n b = Max(a, k)\n y = Cast <to = 1> (b) }"""
+    assert dtypes(changed("bytes_in_int32", "Max", text, x=[0.5, 7.9, 255])) == {"int32"}
+
+
+def test_an_empty_result_needs_none_of_its_nodes(tmp_path):
+    model = parse("g (float[0,3] x) => (float[3,0] y) { a = Sin(x)\n y = Transpose(a) }")
+    assert ot.fix(model, table(tmp_path, "Expand")).ok
+
+
+def test_a_mask_of_ones_is_also_tested_with_padding(tmp_path):
+    model = parse(
+        "g (int64[9] m, float[9] x) => (float[9] y) { a = Abs(m)\n b = Cast <to = 1> (a)\n y = Mul(x, b) }"
+    )
+    npu, ones, rules = (
+        table(tmp_path, "Cast Mul Max"),
+        {"m": np.ones(9, np.int64)},
+        Registry("wrong", several=True),
+    )
+    rules.register("Abs")(lambda node, op: op.Max(node.inputs[0], 1))
+    assert ot.fix(model, npu, inputs=ones).ok
+    assert list(ot.fix(model, npu, inputs=ones, rules=rules).problems.cause) == ["wrong-result"]

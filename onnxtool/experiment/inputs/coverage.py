@@ -20,6 +20,7 @@ from onnxtool.graph import mend
 from onnxtool.graph.analysis.constants import known_before_running
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Scope
+from onnxtool.graph.types import is_empty
 
 _PATIENCE = 30.0  # seconds for a reference that is not the first
 _FEW = 4  # fewer numbers than this are often equal by chance, though seldom 0.0
@@ -81,6 +82,7 @@ def blank_outputs(graph: Graph, outcomes: Sequence[Outcome]) -> dict[str, str]:
     if not found:
         return {}
     fixed = known_before_running(graph, sized=lambda value: True)
+    fixed |= {value for value in found if is_empty(graph.types.get(value))}
     lively = any(value not in found and value not in fixed for value in graph.outputs)
 
     def excused(name: str) -> bool:

@@ -17,7 +17,7 @@ def _terms(x: Tensor, single: int, double: int) -> int:
 
 
 def _near_zero(op: Builder, x: Tensor, series: Tensor, plain: Tensor) -> Tensor:
-    return op.Where(op.Abs(x) > _NEAR_ZERO, plain, series)  # NaN takes the series, which keeps it
+    return op.Where(op.Abs(x) < _NEAR_ZERO, series, plain)  # OpenVINO takes NaN for greater than anything
 
 
 @rules.register("Log1p")

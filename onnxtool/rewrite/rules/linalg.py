@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from onnxtool.rewrite.builder import Builder
-from onnxtool.rewrite.rules.base import moved, rules, widened
+from onnxtool.rewrite.rules.base import along, count_to, moved, rules, widened
 from onnxtool.rewrite.tensor import Call, Tensor
 
 MAX_SIDE = 5  # the nodes of a cofactor expansion double with each row
@@ -59,8 +59,6 @@ def _subscripts(node: Call) -> tuple[list[str], str]:
     if not arrow:
         output = "..." + "".join(sorted(c for c in re.findall(r"\w", given) if given.count(c) == 1))
     terms = [term.replace("...", digits[len(digits) - n :]) for term, n in zip(terms, hidden, strict=True)]
-    if any(len(set(term)) < len(term) for term in terms):
-        node.decline("it takes a diagonal")
     return terms, output.replace("...", digits)
 
 
@@ -81,8 +79,17 @@ def einsum_as_matmul(node: Call, op: Builder) -> Tensor:
         plain = all(len(side) == 1 for side in sides)
         return x if plain else op.Reshape(x, op.vector(*lead, *merged)), parts
 
-    x, has = node.inputs[0], terms[0]
-    for position, (y, other) in enumerate(zip(node.inputs[1:], terms[1:], strict=True), 2):
+    def diagonal(x: Tensor, term: str) -> tuple[Tensor, str]:
+        """The entries at which the axes of one letter agree."""
+        for axis in reversed(range(len(term))):
+            if (first := term.index(term[axis])) < axis:
+                places = [along(op, count_to(op, op.size(x, axis)), at, len(term)) for at in (first, axis)]
+                x = op.ReduceSum(op.Where(op.Equal(*places), x, op.constant(0, x.dtype)), [axis], keepdims=0)
+                term = term[:axis] + term[axis + 1 :]
+        return x, term
+
+    (x, has), *others = map(diagonal, node.inputs, terms)
+    for position, (y, other) in enumerate(others, 2):
         later = output + "".join(terms[position:])
         batch = "".join(c for c in has if c in other and c in later)
         inner = "".join(c for c in has if c in other and c not in later)

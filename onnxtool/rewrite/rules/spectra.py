@@ -1,9 +1,9 @@
-"""Fourier transforms, as products with a table of sines and cosines."""
+"""Fourier transforms, as products with a table of sines and cosines, and mel filters."""
 
 import numpy as np
 
 from onnxtool.rewrite.builder import Builder
-from onnxtool.rewrite.rules.base import moved, rules
+from onnxtool.rewrite.rules.base import cut, moved, rules
 from onnxtool.rewrite.tensor import Array, Call, Tensor
 
 MAX_LENGTH = 4096  # the table grows with its square
@@ -52,3 +52,17 @@ def fourier_matrix(node: Call, op: Builder) -> Tensor:
     y = op.Reshape(moved(op, x, axis, -2), [*outer, size * parts])
     y @= basis.transpose(3, 2, 0, 1).reshape(size * parts, -1)
     return moved(op, op.Reshape(y, [*outer, len(basis), 2]), -2, axis, x.rank)
+
+
+@rules.register("MelWeightMatrix")
+def mel_triangles(node: Call, op: Builder) -> Tensor:
+    """Compute the corners of the filters, and the triangles between them."""
+    count, length, rate, low, high = (op.cast(op.Reshape(x, []), np.float32) for x in node.inputs)
+    node.warn("A corner that lies almost on the edge of a bin can fall into the next.")
+    low, high = (op.Log(hertz / 700 + 1) for hertz in (low, high))
+    hertz = (op.Exp(op.Range(0, count + 2, 1) * ((high - low) / (count + 2)) + low) - 1) * 700
+    corners = op.Floor(hertz * (length + 1) / rate)
+    left, middle, right = (cut(op, corners, 0, *ends) for ends in ((0, -2), (1, -1), (2, 2**31 - 1)))
+    away = op.Unsqueeze(op.Range(0, op.Floor(length * 0.5) + 1, 1), [1]) - middle
+    fall = op.Relu(-away) / op.Max(middle - left, 1) + op.Relu(away) / op.Max(right - middle, 1)
+    return op.cast(op.Relu(1 - fall), node.outputs[0].dtype)
