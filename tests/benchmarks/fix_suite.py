@@ -12,6 +12,7 @@ to float32, since its default depends on the CPU.
 import argparse
 import contextlib
 import re
+import time
 from collections import Counter
 
 import numpy as np
@@ -59,12 +60,15 @@ def by_onnx_alone(model):
 
 
 def attempt(backend, case, limit):
-    end = cpu_seconds() + limit
+    end, due = cpu_seconds() + limit, time.monotonic() + 1
 
     def watch():
-        with contextlib.suppress(psutil.Error):  # a worker has just crashed
-            if cpu_seconds() > end:
-                raise Cancelled
+        nonlocal due
+        if time.monotonic() > due:  # listing the workers takes time too
+            due = time.monotonic() + 1
+            with contextlib.suppress(psutil.Error):  # one has just crashed
+                if cpu_seconds() > end:
+                    raise Cancelled
 
     try:
         with progress.watching(progress.Watcher(on_wait=watch)):
