@@ -158,7 +158,10 @@ class Launch:
         detail = outcome.text[-_SHOWN:]
         if not limited:
             build.notes.append("A compiler stops early; `check` finds every node at fault, and why.")
-        rows = [node.problem("compile", cause, reason, detail) for node in nodes]
+        rows = [
+            node.problem("compile", cause, backend.in_plain_words(outcome, node.op) or reason, detail)
+            for node in nodes
+        ]
         return rows or [Problem(stage="compile", cause=cause, message=reason, detail=detail)]
 
 
@@ -190,7 +193,8 @@ class CompileResult(Result):
         self._ir = next((path for path in made if path.name == build.ir), None)
         target = launch.backend.title()
         verdict = _VERDICTS[outcome.status].format(target=target, seconds=seconds, message=outcome.message)
-        left = placed.rows()
+        said = launch.backend.stated_cause
+        left = [replace(row, cause=said(Outcome("error", message=row.detail))) for row in placed.rows()]
         if left and launch.backend.needs_fixed_sizes and open_sizes(build.graph):
             left = [open_sizes_row(build.graph)]
         headline = f"{self.model.name} {verdict}" + (

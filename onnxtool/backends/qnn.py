@@ -15,8 +15,7 @@ from onnxtool.backends.onnxruntime.plugin import Plugin
 from onnxtool.backends.onnxruntime.timed import Origins
 from onnxtool.backends.placement import Place, with_absorbed
 from onnxtool.backends.timings import Kernel, Timings, with_epilogues
-from onnxtool.core import cleanup
-from onnxtool.core.errors import BackendError
+from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.limits import Limits
 from onnxtool.core.process import Outcome
 from onnxtool.graph.graph import Graph
@@ -27,7 +26,7 @@ _TRACE = "qnn_op_trace.json"
 _CYCLES = "cycles.csv"
 _COUNTED = re.compile(r",NODE,(\d+),CYCLES,\w+,SUB-EVENT,(.*)[: ]OpId_\d+ \(cycles\)")
 _RESTATED = re.compile(r"\w+ node `.*` will not be assigned to QNN EP\.")
-_KNOWN_CHIPS = {USUAL_CHIP}
+_IGNORED = re.compile(r"(?m)\[W:.* Parse\w+\] (.*?)\.?(?:\x1b\[m)?$")
 
 
 class Qnn(Plugin):
@@ -62,14 +61,12 @@ class Qnn(Plugin):
 
     def prepare(self) -> None:
         super().prepare()
-        # The provider takes a name that it does not know for no chip at all, and only its trace shows that.
-        if (chip := self.settings()["options"]["soc_model"]) not in _KNOWN_CHIPS:
-            with cleanup.scratch() as folder:
-                self.with_flags([f"{key}={value}" for key, value in self.tracing(folder).items()]).probed()
-                targets = [trace["compilation_target"] for trace in _trace(folder).get("soc_traces", [])]
-            if not all(target.get("soc_model") for target in targets):
-                raise BackendError(f"QNN knows no chip {chip}. {self.remedy('INVALID_CONFIG')}")
-            _KNOWN_CHIPS.add(chip)
+        # It only warns of a value that it cannot read, and goes on without it.
+        found, chip = _IGNORED.search(self._probe().log), self.settings()["options"]["soc_model"]
+        if not chip.strip("0") or (found and "soc_model" in found[1]):
+            raise BackendError(f"QNN knows no chip {chip}. {self.remedy('INVALID_CONFIG')}")
+        if found:
+            raise InputError(f"QNN would ignore one of the flags: {found[1]}. Correct its value.")
 
     def remedy(self, said: str) -> str:
         if "INVALID_CONFIG" in said:
@@ -83,7 +80,8 @@ class Qnn(Plugin):
         return {"enable_framework_op_trace": "1", "framework_op_trace_dir": str(folder)}
 
     def reasons(self, outcome: Outcome, folder: Path) -> dict[str, str]:
-        left = _trace(folder).get("unsupported_nodes", [])
+        trace = folder / _TRACE
+        left = json.loads(trace.read_bytes()).get("unsupported_nodes", []) if trace.exists() else []
         return {node["node_name"]: _RESTATED.sub("", node["reason"]).strip() for node in left}
 
     def _with_kernels(self, outcome: Outcome, folder: Path) -> Outcome:
@@ -125,10 +123,6 @@ class Qnn(Plugin):
 
     def products(self, stem: str) -> list[str]:
         return [f"{stem}_ctx.onnx"]
-
-
-def _trace(folder: Path) -> dict[str, Any]:
-    return json.loads((folder / _TRACE).read_bytes()) if (folder / _TRACE).exists() else {}
 
 
 def _cycles(folder: Path, pieces: int, runs: int) -> dict[str, Any]:

@@ -50,6 +50,17 @@ def test_a_node_with_two_reasons_to_fall_back_has_a_cause():
     assert row.cause == "dtype" and "bool in 5-D; float32 in 4-D" in row.message
 
 
+def test_a_node_in_a_branch_takes_the_branch_with_it():
+    model = parse(
+        """g (float[4] x, bool c) => (float[4] y) { a = Relu(x)\n y = If(c) <
+            then_branch = t () => (float[4] r) { r = Erf(a) },
+            else_branch = e () => (float[4] s) { s = Tanh(a) }> }"""
+    )
+    rows = {row.op: row for row in ot.check(model, "qnn").findings}
+    assert rows["Erf"].cause == "op" and "inside it" in rows["If"].message
+    assert "with the If" in rows["Tanh"].message
+
+
 def test_open_sizes_are_one_problem_and_the_run_is_on_the_device():
     model = parse("g (float[batch,4] x) => (float[batch,4] y) { a = Tanh(x)\n y = Add(a, x) }")
     for verb in (ot.check, ot.compile):
@@ -79,7 +90,10 @@ def test_compile_writes_the_context_binary(tmp_path):
     assert sorted(path.name for path in result.files) == ["g_ctx.onnx", "g_ctx_qnn.bin"]
 
 
-@pytest.mark.parametrize("name, flags", [("qnn:SM9999", ()), ("qnn:999", ()), ("qnn", "htp_mode=burst")])
+@pytest.mark.parametrize(
+    "name, flags",
+    [("qnn:SM9999", ()), ("qnn:999", ()), ("qnn:0", ()), ("qnn", "htp_mode=burst"), ("qnn", "htp_arch=99")],
+)
 def test_an_unknown_chip_or_option_is_refused(name, flags):
-    with pytest.raises(ot.OnnxToolError, match=r"qnn:SM8550|no setting htp_mode"):
+    with pytest.raises(ot.OnnxToolError, match=r"qnn:SM8550|no setting htp_mode|architecture: 99"):
         ot.backend(name, flags=flags)

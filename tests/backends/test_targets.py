@@ -76,12 +76,12 @@ def test_tracts_archive_runs(file, tmp_path):
 
 
 def test_tvm_builds_for_another_processor():
-    arm = target("tvm", flags="--mtriple=aarch64-linux-gnu --mcpu=cortex-a76")
+    arm = target("tvm", flags="--mtriple=aarch64-linux-gnu --mcpu=cortex-a76 --mattr=+neon")
     (file,) = ot.compile(RELU, arm).files
     with tarfile.open(file) as archive:
         machines = {archive.extractfile(member).read(20)[18] for member in archive}
     assert machines == {183} and not arm.runs_models  # ELF's number for AArch64
-    for flag in ("--mcpu=nonesuch", "--mtriple=nonesuch"):
+    for flag in ("--mcpu=nonesuch", "--mtriple=nonesuch", "--mattr=+nonesuch"):
         with pytest.raises(ot.InputError, match="LLVM"):
             ot.backend("tvm", flags=flag)
 
@@ -138,3 +138,11 @@ def test_tensorrt_builds_for_the_range_of_an_open_size():
     assert row.cause == "shape"
     (engine,) = ot.compile(model, "tensorrt-rtx", flags="--range=h=128:224:512").files
     assert engine.suffix == ".engine" and engine.stat().st_size
+    with pytest.raises(ot.InputError, match="no open size height"):
+        ot.compile(model, "tensorrt-rtx", flags="--range=height=128:224:512")
+
+
+def test_tensorrt_takes_a_range_for_a_size_without_a_name():
+    model = parse("g (float[1,1,?] x) => (float[1,1,?] y) { y = MaxPool<kernel_shape=[99]>(x) }")
+    assert not ot.compile(model, target("tensorrt-rtx")).ok
+    assert ot.compile(model, "tensorrt-rtx", flags="--range=x[2]=128:224:512").ok

@@ -24,6 +24,12 @@ def test_a_fallback_has_a_reason_and_a_cause_and_an_option_mends_it():
         ot.backend("webgpu", flags="enableInt46=1")
 
 
+def test_the_log_of_a_compile_links_to_the_node_that_is_left():
+    built = ot.compile(parse("g (float[2,2] x) => (float y) { a = Relu(x)\n y = Det(a) }"), "webgpu")
+    assert [(row.op, row.cause) for row in built.findings] == [("Det", "op")]
+    assert {built.link(line) for line in built.log.splitlines() if "not found" in line} == {1}
+
+
 def test_shape_arithmetic_on_the_cpu_is_a_note():
     model = parse(
         """g (float[n,2,3] x) => (float[n,6] y) <int64[1] rest = {-1}> {

@@ -116,12 +116,15 @@ class OnnxRuntime(Runtime):
                     f"If you are sure of it, add the flag {UNCHECKED}."
                 )
 
-    def probed(self) -> dict[str, Any]:
-        """What the provider tells of itself when it has started on a tiny model."""
+    def _probe(self) -> Outcome:
         # These would have the tiny model written to the user's files, or refused for its open size.
         settings = self.settings()
         settings["entries"] = _RECORD
-        outcome = self.asked("probe", onnx.parser.parse_model(_PROBE).SerializeToString(), settings)
+        return self.asked("probe", onnx.parser.parse_model(_PROBE).SerializeToString(), settings)
+
+    def probed(self) -> dict[str, Any]:
+        """What the provider tells of itself when it has started on a tiny model."""
+        outcome = self._probe()
         failed = re.search(r"GetCapability\(\) for \w+ failed with error: (.*)", outcome.log)
         if failed or not outcome.ok:
             said = self.reason(Outcome("error", message=failed[1]) if failed else outcome).rstrip(".")
@@ -132,6 +135,8 @@ class OnnxRuntime(Runtime):
 
     def remedy(self, said: str) -> str:
         """What to do if the provider does not start."""
+        if "too old" in said:
+            return "Upgrade onnxruntime."
         return "Check its flags, and that its libraries and its driver are installed."
 
     @property

@@ -9,8 +9,9 @@ from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
 from onnxtool.backends.exporter import Exporter
 from onnxtool.backends.tensorrt_rtx import driver
-from onnxtool.core.errors import BackendError, InputError
+from onnxtool.core.errors import BackendError, InputError, did_you_mean
 from onnxtool.core.process import Outcome
+from onnxtool.graph.sizes import open_sizes
 
 _NODE = re.compile(r"In node (-?\d+) with name: .*? and operator: (\w*) \(\w+\): ")
 _ERROR = re.compile(
@@ -35,6 +36,7 @@ class TensorRtRtx(Exporter):
         (r"(?i)shape|dimension|profile", "shape"),
     )
     meanings = (
+        (r"UNSUPPORTED_NODE: false$", "{op} is not implemented."),
         (r"not supported by a dedicated kernel", "{op} has no dedicated kernel for these types and sizes."),
         (r"missing values for shape input", "{op} takes a shape from an input, which has to be a constant."),
     )
@@ -60,10 +62,21 @@ class TensorRtRtx(Exporter):
                 settings["level"] = int(flag[-1])
             else:
                 raise InputError(
-                    f"TensorRT for RTX has no flag {flag}. It takes --level=0 to 5, and the least, usual and "
+                    f"TensorRT for RTX cannot use {flag}. It takes --level=0 to 5, and the least, usual and "
                     "greatest value of an open size, as in --range=batch=1:8:32."
                 )
         return settings
+
+    def build(self, build: Build) -> Outcome:
+        """An engine for the usual range in place of a misspelt one would fail only once it is shipped."""
+        sizes = list(open_sizes(build.graph))
+        for name in self.settings().get("ranges", ()):
+            if name not in sizes:
+                raise InputError(
+                    f"The model has no open size {name} for --range.{did_you_mean(name, sizes)} "
+                    f"It has: {', '.join(sizes) or 'none'}."
+                )
+        return super().build(build)
 
     def reason(self, outcome: Outcome) -> str:
         if found := _ERROR.search(outcome.message) or (

@@ -54,10 +54,10 @@ def _profile(builder: Any, network: Any, ranges: dict[str, Any]) -> Any:
     profile = builder.create_optimization_profile()
     for tensor in map(network.get_input, range(network.num_inputs)):
         if -1 in tuple(tensor.shape):
-            sizes = [
-                ranges.get(tensor.get_dimension_name(axis), RANGE) if size < 0 else (size, size, size)
-                for axis, size in enumerate(tensor.shape)
-            ]
+            sizes = []
+            for axis, size in enumerate(tensor.shape):
+                name = tensor.get_dimension_name(axis) or f"{tensor.name}[{axis}]"
+                sizes.append(ranges.get(name, RANGE) if size < 0 else (size, size, size))
             profile.set_shape(tensor.name, *zip(*sizes))
     return profile
 

@@ -51,6 +51,8 @@ class Tvm(Exporter):
                 raise InputError("LLVM does not know this --mtriple. Give one such as aarch64-linux-gnu.")
             if (cpu := target.get("mcpu")) and cpu not in known:
                 raise InputError(f"LLVM has no {cpu} for this --mtriple.{did_you_mean(cpu, known)}")
+            if found := re.search(r"'(.*)' is not a recognized feature", self.asked("features", target).log):
+                raise InputError(f"LLVM has no feature {found[1]} for this --mtriple. Correct --mattr.")
 
     def as_far_as(self, failed: Outcome) -> Self:
         """Importing takes a hundredth of the time that generating code does."""

@@ -23,6 +23,13 @@ def processors(triple: str) -> list[str]:
     return list(map(str, tvm.target.codegen.llvm_get_cpu_archlist(target)))
 
 
+def features(target: dict[str, Any]) -> None:
+    """Has LLVM read the features of a target. It only logs those that it does not know."""
+    import tvm
+
+    tvm.target.codegen.llvm_get_cpu_features(tvm.target.Target(target))
+
+
 def _imported(model: Any) -> Any:
     from tvm.relax.frontend.onnx import from_onnx
 

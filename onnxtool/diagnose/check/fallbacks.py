@@ -78,7 +78,7 @@ class Fallbacks:
         for position, row in enumerate(rows if isinstance(graph, OnnxGraph) else []):
             if row.node is not None:
                 progress.report("Finding out why nodes fall back", position, len(rows))
-                kind = self._pieces.signature(node := graph.nodes[row.node]), row.message
+                kind = self._pieces.signature(node := graph.nodes[row.node]), node.scope, row.message
                 cause, message = explained[kind] = explained.get(kind) or self._explain(node, row)
                 self.faults[start + position] = self._fault(graph, replace(row, cause=cause, message=message))
 
@@ -121,7 +121,7 @@ class Fallbacks:
             return "op", f"{start}: the device takes nothing, not even a Relu."
         probe = self._pieces.cut([node]).graph
         if self._is_taken(probe):
-            return "combination", f"{start} among these neighbours; alone, it is on the device."
+            return "combination", f"{start} {self._company(node)}; alone, it is on the device."
         rank = max(
             len(shape_of(self._pieces.types.get(value)) or ()) for value in (*node.reads, *node.writes)
         )
@@ -130,9 +130,21 @@ class Fallbacks:
             return "shape", f"{start}: it has a {rank}-D tensor, and the device takes up to {most}-D."
         for variation in varied(probe, KINDS):
             if self._is_taken(probe.derive(variation.model)):
-                return variation.cause, f"{start}. {variation.message.replace('compiles', 'is placed')}"
+                said = variation.message.replace("compiles", "is placed").replace("compile.", "are placed.")
+                return variation.cause, f"{start}. {said}"
+        if not home.reason and (alone := self._placed(probe)) and alone.left:  # none is given inside a body
+            home, row = alone.homes[alone.left[0]], alone.rows()[0]
         stated = self.trials.backend.stated_cause(Outcome("error", message=home.reason))
         return stated, row.message
+
+    def _company(self, node: Node) -> str:
+        """What takes a node off the device with it."""
+        assert self.placement
+        left = self.placement.left
+        if any(inner in left for inner in node.inner()):
+            return "with nodes inside it"
+        owner = node.scope.owner
+        return f"with the {owner.op} that holds it" if owner and owner in left else "among these neighbours"
 
     def _takes_rank(self, rank: int) -> bool:
         type_ = helper.make_tensor_type_proto(TensorProto.FLOAT, [2] * rank)
