@@ -25,7 +25,8 @@ def vaguer_probes(pieces: Pieces, culprits: list[Node]) -> Iterator[tuple[Node, 
     if any(other.bodies for other in culprits) or not ancestors(node.reads).issuperset(feeders):
         return
     # Sizes that are lost for want of a constant may be missed only far on, and then by many nodes.
-    for reader in reversed(culprits):
+    far = [other for other in feeders if set(other.writes).isdisjoint(node.reads)]
+    for reader in [node, *reversed(far)]:
         if computed := [v for v in reader.reads if v.producer in feeders and v in pieces.constants]:
             roles = " and ".join(formal_name(reader, reader.inputs.index(value)) for value in computed)
             message = (
