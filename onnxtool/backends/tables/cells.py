@@ -20,10 +20,12 @@ NAME = r"[A-Za-z_]\w*(?:(?:\.|::?)[A-Za-z_]\w*)*"
 # These words only tell a plain no from a remark. One that is missing here still passes nothing.
 DENIAL = (
     r"(?:(?:un|not (?:yet |currently )?)(?:supported|implemented|available)|no support|not yet|planned|todo"
+    r"|tb[ad]"
     r"|(?:coming )?soon|upcoming|roadmap|future|will be \w+"
     r"|in (?:progress|development)|removed|missing"
     r"|(?:cpu )?fallback|(?:runs? on|falls? back to) (?:the )?(?:cpu|host)|cpu only|不支持)"
 )
+TROUBLE = r"broken|emulated|fall\w* back|issues|(?:block|black|deny) ?list\w*"
 FOOTNOTE = r"<sup>(.{1,9}?)</sup>|\[\^?(\d{1,2}|[a-z])\](?![(\[])|([¹²³⁴-⁹†‡])"
 _YES = (
     r"y(?:es)?|true|1|ok|(?:fully )?supported|full|implemented|available|done|stable|ja|oui|s[ií]|是|支持"
@@ -109,7 +111,8 @@ def is_denial(cell: str) -> bool:
 def is_cautious(cell: str) -> bool:
     """Whether a description or a comment may hold a limit, and so must count as a remark."""
     limiting = r"only|must|should|no|not|unless|except|limited|requires?|up to|static|cpu|host|deprecated"
-    return bool(re.search(rf"(?i)\b(?:{limiting}|{DENIAL})\b|{_PARTLY}|[<>≤≥]", cell)) and not names_op(cell)
+    limiting += rf"|dsp|software|next|{TROUBLE}"
+    return bool(re.search(rf"(?i)\b(?:{limiting}|{DENIAL})\b|{_PARTLY}|[<>≤≥?]", cell)) and not names_op(cell)
 
 
 @functools.lru_cache(1024)

@@ -19,8 +19,10 @@ _ROLES = {  # the first that fits a whole heading gives the column its role
     "place": r"(runs?|execute[sd]) (on|by)|device|target|placement|backend|hardware|engine|framework",
     "limit": r".*\b(dynamic|static|constant|rank|dim\w*|batch|kernel|strides?|axis)\b.*",
     "about": r"no|nr|id|index|category|group|class|(\w+ )?(op|layer|node) type|type|description"
-    r"|parameters|link|doc\w*|.*(sdk|release).*",
+    r"|link|doc\w*",
+    "release": r".*(sdk|release).*",
     "mapping": rf".*\b(equivalent|maps to|mapping)|{OP_HEADING.pattern}",
+    "skipped": r"out(put)?s? (data ?|d)?types?",  # those of the inputs are held against the whole node
     "types": r".*(type|precision).*",
 }
 # A heading under which a yes means supported: it says so, or is a device such as `Acme NPU` or `WebGL`.
@@ -36,6 +38,8 @@ def roles(heading: list[str], columns: list[list[str]], chosen: str | None, file
         _role(title, [cell for cell in column if cell])
         for title, column in zip(heading, columns, strict=True)
     ]
+    if "types" not in found:
+        found = ["types" if role == "skipped" else role for role in found]
     for role in ("types", "opsets"):  # `NPU types` beside `GPU types`
         rivals = [i for i, its in enumerate(found) if its == role and not re.search("(?i)put", heading[i])]
         if len(rivals) > 1:
@@ -71,6 +75,8 @@ def _role(title: str, filled: list[str]) -> str:
     answers = sum(cell in "xXoO○" or cells.answer_of(cell)[0] is not None for cell in filled)
     if titles.denies(title) or words == "deprecated":
         return "barred" if role == "types" else "denial" if answers * 2 >= len(filled) else "limit"
+    if words == "parameters" and all(re.match(r"\(?(in|out) \w+:", cell) for cell in filled):
+        return "about"  # the op's signature
     if cells.parses(cells.types_of, re.sub(r"support\w*", "", words)):
         return "type"
     if re.fullmatch(r"[a-z]pu|dsp", words):

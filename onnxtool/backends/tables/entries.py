@@ -71,12 +71,16 @@ class Entry:
             self._target(cell)
         elif role == "barred" and cell and answer is not False:
             self.barred |= cells.types_of(cell)
+        elif role in ("first", "opsets", "types") and cell == "-":  # none, or no limit?
+            self._remark(f"{title}: -")
         elif role in ("first", "last", "opsets", "types"):
             self._range_or_types(role, cell)
         elif role == "mapping" and (not cell or answer is False):
             self.denied = True
         elif role == "notes" or (role in ("about", "mapping") and cells.is_cautious(cell)):
             self._remark(cell)
+        elif role == "release" and not re.fullmatch(r"(v?\d+(\.\d+)+\+?|v?\d\d?)?", cell):
+            self._remark(f"{title}: {cell}")
         elif role == "limit" and cell not in ("", "-"):
             self._remark(cell if cells.is_denial(cell) and "ynamic" not in title else f"{title}: {cell}")
 
@@ -88,7 +92,7 @@ class Entry:
         elif answer:
             self.affirmed = True
             self._remark(rest)
-        elif role := role_of(_ASIDE.sub("", cell)):
+        elif (role := role_of(_ASIDE.sub("", cell))) and not re.match(r"[vV]\d", cell):
             self._range_or_types(role, cell)
         else:
             raise ValueError("write yes or no")

@@ -77,7 +77,7 @@ class Page:
                 marked[i + 1] = _PROSE, text
             elif not above.strip() and _RULE.fullmatch(below) and "+" not in below:
                 self._headings.add(i + 1)
-        lines = ["" if n in marked or _DECOR.match(x) else _BULLET.sub("", x) for n, x in enumerate(lines, 1)]
+        lines = ["" if n in marked or _DECOR.match(x) else _unbulleted(x) for n, x in enumerate(lines, 1)]
         self._add(_markdown(lines) if markdown else _delimited(path, lines), marked, markdown)
 
     def _add(self, rows: list[Row], marked: dict[int, tuple[int, str]], markdown: bool) -> None:
@@ -148,13 +148,19 @@ class Page:
         return self.blocks[-1]
 
 
+def _unbulleted(line: str) -> str:
+    """A tick or cross before an op goes behind it, where an answer is expected."""
+    return re.sub(r"^([✓✔✅✗✘❌])\ufe0f? *([\w`]+)$", r"\2 \1", _BULLET.sub("", line))
+
+
 def _is_entry(cell: str) -> bool:
     """Whether a line begins with an op, be it the vendor's own, and is no title."""
     if cells.names_op(cell) or all(map(cells.names_op, cell.split())):
         return True
-    if cell.endswith(":") or titles.denies(cell) or not titles.subject(cell):
-        return False
     name, rest = cells.split_name(cell)
+    is_marked = bool(rest) and not cells.words(rest)  # Relu ✓
+    if cell.endswith(":") or titles.denies(cell) or not (is_marked or titles.subject(cell)):
+        return False
     is_sentence = re.match(r"(If|Not|Where) [a-z]+ [a-z]", cell) and not cells.is_denial(rest)
     return not is_sentence and bool(cells.names_op(name) or re.fullmatch(rf"{cells.NAME}( \d\d?\b.*)?", cell))
 

@@ -18,6 +18,7 @@ from onnxtool.core.errors import InputError, did_you_mean
 
 MAX_BYTES = 4 << 20
 _MAX_PEERS = 500
+_RULING = re.compile(r"(?i)\b(only|must|requires?|limited|opset \d+|cpu|falls? back)\b.*\.")
 _DOMAIN_ROW = re.compile(r"(?i)(?:\w+ )?domain:? +\*?([\w.]+)\*?")
 _DOMAIN_OPSETS = re.compile(r"([a-z]\w*(?:\.\w+)+) ?\(([^()]*)\)")  # ai.onnx(6-12, 13+)
 
@@ -49,7 +50,10 @@ def read_list(path: Path, data: bytes, column: str | None, sections: Sequence[st
             if doubt is None:
                 ruled_out.append((key, replace(entry, denied=True)))
             else:
-                remarks = (_with_footnotes(text, page) for text in (*entry.remarks, *doubt, *general))
+                # An op that stands under `Limitations` has one, even if the page does not say which.
+                unsaid = (f"listed under {t!r}" for t in block.titles[-1:] if titles.announces_limits(t))
+                own = entry.remarks or (() if block.heading else tuple(unsaid))
+                remarks = (_with_footnotes(text, page) for text in (*own, *doubt, *general))
                 listed.setdefault(key, []).append(replace(entry, remarks=tuple(remarks)))
     for key, entry in ruled_out:
         listed.get(key, []).append(entry)
@@ -74,6 +78,8 @@ def read_list(path: Path, data: bytes, column: str | None, sections: Sequence[st
         found.notes.append(
             "A lone opset, such as 13, is read as 13 and later. Write 13-13 or <=13 otherwise."
         )
+    unread = [text for text in page.prose if text not in general and _RULING.search(text[:500])]
+    found.notes += [f"Not checked, but {path.name} also says: {text[:200]}" for text in unread[:5]]
     return found
 
 
@@ -131,8 +137,9 @@ def _chosen(
     doubts = titles.doubts([above for _, above in kept])
     if doubts and all(doubts):
         choices = list(dict.fromkeys(doubt[0] for doubt in doubts))
+        which = "several titles" if choices[1:] else "a title that may rule them out"
         raise InputError(
-            f"{file} lists ops under several titles: {_quoted(choices)}. Name the one of your target, or "
+            f"{file} lists ops under {which}: {_quoted(choices)}. Name the one of your target, or "
             f"a list of them: OpTable(path, section={choices[0]!r})."
         )
     for (block, _), doubt in zip(kept, doubts, strict=True):

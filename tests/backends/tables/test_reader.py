@@ -67,6 +67,14 @@ def test_ticks(heading, encoding, table):
         "## Ops\n- Relu\n- Det\n## Limitations\n- Det: square matrices of 3",
         "## Supported ops\n- Relu\n## Other ops\n- Det",
         "- Relu\n- [ ] Det\n- ~~Det~~",
+        "# Acme\n- ✅ Relu\n- ❌ Det",
+        "# Acme\n## Supported\n- Relu\n## Limitations\n- Det",
+        "# Acme CPU and NPU\n- Relu\n## CPU\n- Det",
+        "Op,Supported\nRelu,Y\nDet,v2",
+        "Op,Since SDK\nRelu,1.0\nDet,2027 Q3",
+        "Op,Parameters\nRelu,\nDet,3x3",
+        "Op,Opset\nRelu,6+\nDet,-",
+        "ONNX op,Acme layer\nRelu,Activation\nDet,TBD",
     ],
 )
 def test_what_is_not_plainly_supported_does_not_pass(text, table):
@@ -144,6 +152,11 @@ def test_no_op_is_taken_for_a_word(heading, row, case, table):
     assert list(ops.op[ops.supported & (ops.remark == "")]) == op_names()
 
 
+def test_a_rule_in_the_prose_is_quoted(table):
+    npu = table("# Acme\n\nAll operators require int8 inputs.\n\n- Relu\n- Det", file="npu.md")
+    assert "also says: All operators require int8 inputs." in ot.check(MODEL, npu).notes[0]
+
+
 def test_the_tables_of_other_frameworks_are_left_out():
     ops = ot.OpTable(TABLES / "other_frameworks.md").ops
     assert dict(zip(ops.op, ops.supported, strict=True)) == {"Add": True, "Mean": False, "Relu": True}
@@ -163,6 +176,10 @@ def test_a_section_or_a_device_can_be_chosen(table):
 def test_only_the_types_of_the_data_count(table):
     npu = table("|Op|Types|\n|-|-|\n|Gather|**T** = tensor(float)<br/> **Tind** = tensor(int64)|")
     assert list(npu.ops.types) == ["float32"]
+
+
+def test_the_types_of_outputs_admit_no_inputs(table):
+    assert failing(table("Op,Input types,Output types\nRelu,fp32,fp32\nDet,int8,fp32")) == ["Det"]
 
 
 def test_an_empty_formatted_cell_is_not_read(tmp_path):

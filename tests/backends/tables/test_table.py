@@ -176,6 +176,7 @@ def test_opsets(cell, spans):
         ("# Roadmap\nDet", "names no ONNX op as supported"),
         ("op,runs on\nConv,NPU\nDet,DSP", "names dsp, npu.*column='dsp'"),
         ("NPU ops:\nConv\nDSP ops:\nDet", "several titles.*section='NPU ops:'"),
+        ("Blocklist:\nConv\nDet", "may rule them out"),
         ("All ops are supported except:\nDet", "names no ONNX op as supported"),
         ("op,Broken\nConv,no\nDet,yes", "not clear what a yes under 'Broken' means"),
         ("op,CPU,NPU\nConv,Y,", "several columns"),
