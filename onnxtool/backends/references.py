@@ -40,7 +40,7 @@ class Evaluator(Backend):
     def load(self, path: Path) -> Any:
         from onnx.reference import ReferenceEvaluator
         from onnx.reference.op_run import OpRun
-        from onnx.reference.ops import op_loop
+        from onnx.reference.ops import op_dequantize_linear, op_loop
 
         class Optional(OpRun):
             """The evaluator's own wraps the value in a list, which nothing unwraps."""
@@ -72,7 +72,12 @@ class Evaluator(Backend):
                 scans = zip(*(turn[1 + self.N :] for turn in turns), strict=True)
                 return (*results[: self.N], *map(np.stack, scans))
 
-        return ReferenceEvaluator(onnx.load(path), new_ops=[Optional, Loop])
+        class DequantizeLinear(op_dequantize_linear.DequantizeLinear_23):
+            """The evaluator has none before opset 19, though the later ones only add to it."""
+
+            op_domain = ""
+
+        return ReferenceEvaluator(onnx.load(path), new_ops=[Optional, Loop, DequantizeLinear])
 
     def execute(self, loaded: Any, inputs: Feeds) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):

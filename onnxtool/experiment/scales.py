@@ -27,6 +27,6 @@ def scales(expected: Any, parts: bool) -> Any:
         peaks = sizes.max(tuple(np.delete(np.arange(sizes.ndim), axis)), keepdims=True, initial=0)
         few = sizes.size < 8 * peaks.size  # a slice of so few numbers can lie near 0 by chance
         small = peaks < top / (8 * APART if few else APART)
-        if small.sum() >= (max(2, peaks.size / 8) if few else 1):
+        if small.sum() >= (peaks.size / 8 if few else 1):
             scale = np.minimum(scale, np.where(small, np.maximum(peaks, least), top))
     return scale

@@ -14,7 +14,7 @@ import numpy as np
 
 from onnxtool.backends.base import Backend, Feeds
 from onnxtool.backends.catalog import resolve
-from onnxtool.backends.references import references
+from onnxtool.backends.references import evaluator_first, references
 from onnxtool.core.errors import InputError, ModelError
 from onnxtool.core.limits import Limits, in_bytes
 from onnxtool.core.result import Result, interruptible
@@ -24,7 +24,7 @@ from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.inputs.coverage import Untested, untested
 from onnxtool.experiment.inputs.given import given_samples
 from onnxtool.experiment.inputs.seeded import Recipe
-from onnxtool.experiment.inputs.workable import Sampler, redrawn
+from onnxtool.experiment.inputs.workable import Sampler, redrawn, runs_well
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
@@ -97,15 +97,24 @@ class Setup:
     @cached_property
     def _samplers(self) -> list[Sampler]:
         given = given_samples(self.graph, self.given_inputs)
-        return [Sampler(self.graph, sample, self.seed, self._usual_references) for sample in given]
+        return [
+            Sampler(self.graph, sample, self.seed, self._usual_references, self._stand_in) for sample in given
+        ]
 
     @cached_property
     def _usual_references(self) -> list[Trials]:
         return [self.trials.on(reference) for reference in references(None, self.graph)]
 
+    @property
+    def _stand_in(self) -> Trials | None:
+        """The backend, if it has the usual reference's kernels and nothing else would run that reference."""
+        return self.trials if evaluator_first(self.backend, self.graph) else None
+
     @cached_property
     def untested(self) -> Untested:
         """What the samples do not reach."""
+        if self._stand_in and runs_well(self.graph, self.samples, self._stand_in):
+            return untested(self.graph, self.samples, [self._stand_in])
         return untested(self.graph, self.samples, self._usual_references)
 
     @property

@@ -1,5 +1,7 @@
 """That `compare` finds nothing in healthy models, and its cost beside one compile and run on each side.
 
+The baseline runs one sample, though `compare` tries more where it makes the inputs up.
+
 python -m tests.benchmarks.compare_healthy [MODEL ...]
 """
 
@@ -50,7 +52,7 @@ def report(path, label, backend):
 
     def both():
         graph = ot.load(path).graph
-        return [side.run(graph, result.setup.samples, Limits()) for side in (backend, reference)]
+        return [side.run(graph, [result.inputs], Limits()) for side in (backend, reference)]
 
     print(f"{seconds / timed(both)[0]:4.1f} times, {seconds:5.2f} s, {label}: {result.headline}", flush=True)
 

@@ -12,6 +12,7 @@ import numpy as np
 # The element types that numpy lacks, with their numbers in ONNX.
 _PACKED = {"bf16": 16, "f8e4m3": 17, "f8e5m2": 19, "u4": 21, "i4": 22, "f4e2m1": 23, "f8e8m0": 24, "u2": 25}
 _NARROW = {"bf16": "bfloat16", "f16": "float16"}
+_HINT = "INFERENCE_PRECISION_HINT"
 _CARRIERS = {"Input", "Output", "Const", "Convert", "Reorder"}  # kernels that compute nothing
 _OPAQUE = {"If", "TensorIterator", "Loop"}  # kernels that do not show those inside them
 
@@ -55,10 +56,24 @@ def facts(compiled: Any) -> dict[str, Any]:
     except RuntimeError:  # not every device shows them
         used = set()
     formats = {precision for kind, precision in used if kind not in _CARRIERS}
+    asked = _hints(compiled)
     if not used or any(kind in _OPAQUE for kind, _ in used):
-        devices = _devices(compiled)
-        formats |= {core().get_property(name, "INFERENCE_PRECISION_HINT").get_type_name() for name in devices}
-    return {"precision": next((name for short, name in _NARROW.items() if short in formats), None)}
+        formats |= asked
+    # Fused MatMuls round inside a kernel that is listed as f32. Only their numbers show it.
+    return {"precision": _narrow(formats), "asked": _narrow(asked)}
+
+
+def _narrow(formats: set[str]) -> str | None:
+    return next((name for short, name in _NARROW.items() if short in formats), None)
+
+
+def _hints(compiled: Any) -> set[str]:
+    if _HINT in compiled.get_property("SUPPORTED_PROPERTIES"):
+        return {compiled.get_property(_HINT).get_type_name()}
+    devices = (
+        name for name in _devices(compiled) if _HINT in core().get_property(name, "SUPPORTED_PROPERTIES")
+    )
+    return {core().get_property(name, _HINT).get_type_name() for name in devices}
 
 
 def _devices(compiled: Any) -> list[str]:

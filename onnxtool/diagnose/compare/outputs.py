@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from onnxtool.diagnose.compare import noise, rounding
 from onnxtool.diagnose.compare.excerpt import Excerpts
 from onnxtool.experiment.closeness import Difference, difference, format_tolerance
 from onnxtool.experiment.setup import Metric, Setup
-from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Value
 
 Outputs = Mapping[str, Any]
@@ -46,6 +45,7 @@ class OutputTest:
     ) -> None:
         self.setup, self.excerpts, self.precision, self.cleared = setup, excerpts, precision, cleared
         self.tolerance = setup.tolerance
+        self._shaken = cache(partial(rounding.shaken_model, excerpts, precision))
         self._all_parts = self.tolerance is None and not cleared
         if self.tolerance is None and precision:
             self.tolerance = format_tolerance(precision)
@@ -55,17 +55,13 @@ class OutputTest:
         """The most that rounding can excuse in each value."""
         return noise.ceilings(self.excerpts) if self.setup.tolerance is None else {}
 
-    @cached_property
-    def _shaken(self) -> Graph:
-        return rounding.shaken_model(self.excerpts, self.precision)
-
     def gaps(
         self, actual: Outputs, expected: Outputs, feeds: Feeds, *, closely: bool = False, floor: float = 0.0
     ) -> dict[Value, Difference]:
         """A gap for each of the `expected` outputs. `floor` is a tolerance for all that have a finer one.
 
-        If `closely`, the error must also be no larger than the noise on average. That is for a verdict
-        without a look at the nodes.
+        If `closely`, the error must also be no larger on average than the noise of a few flipped roundings.
+        That is for a verdict without a look at the nodes.
         """
 
         def gap(value: Value, **noise: Any) -> Difference:
@@ -78,7 +74,7 @@ class OutputTest:
         excusable = [v for v, found in gaps.items() if not found.ok and self._is_excusable(v, found)]
         if not excusable:
             return gaps
-        drawn = self._draws(feeds, [expected[value.name] for value in excusable])
+        drawn = self._draws(feeds, [expected[value.name] for value in excusable], closely)
         for value in excusable:
             got, wanted = actual[value.name], expected[value.name]
             others = [outputs[value.name] for outputs in drawn]
@@ -101,13 +97,12 @@ class OutputTest:
             for value, gap in off.items()
         )
 
-    def _draws(self, feeds: Feeds, outputs: list[Any]) -> list[dict[str, Any]]:
+    def _draws(self, feeds: Feeds, outputs: list[Any], closely: bool = False) -> list[dict[str, Any]]:
         if self.excerpts.graph.format != "onnx" or self.excerpts.random:
             return []
         large = outputs and all(getattr(item, "size", 0) >= _MANY for item in outputs)
-        return rounding.draws(
-            self._shaken, feeds, 1 if large else 4, self.setup.trials, self.setup.references
-        )
+        shaken = self._shaken(rounding.FEW_FLIPS if closely else rounding.MANY_FLIPS)
+        return rounding.draws(shaken, feeds, 1 if large else 4, self.setup.trials, self.setup.references)
 
     def _is_excusable(self, value: Value, gap: Difference) -> bool:
         # Scores beside boxes that a narrow format has ruined are ruined, even if rounding explains it.

@@ -37,7 +37,8 @@ def losses(
     # Where many nodes round, only those that are far off by themselves can stand out.
     weighed = [n for n, found in lossy.items() if len(lossy) <= _MAX_WEIGHED or found.error > gap.tolerance]
     faults = []
-    for node in weighed[:_MAX_WEIGHED]:
+    worst_few = set(sorted(weighed, key=lambda node: -lossy[node].error)[:_MAX_WEIGHED])
+    for node in (node for node in weighed if node in worst_few):
         alone = worst(effect(node, own).values())
         if alone.error * JUMP >= min(gap.error, 1):
             results = [value for value in node.writes if value in own]

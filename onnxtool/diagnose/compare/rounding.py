@@ -19,7 +19,8 @@ from onnxtool.graph.index import Node
 from onnxtool.graph.types import bits, dtype_name, dtype_of, is_float
 
 _DRAW = "onnxtool/draw"  # an idle input, which keeps one draw from being remembered for the next
-_FLIPS = 0.15  # how far beyond the two neighbours a quantized number is drawn: about a quarter move a step
+# How far beyond its two neighbours a quantized number is drawn: a quarter of them move a step, or one in 50.
+MANY_FLIPS, FEW_FLIPS = 0.15, 0.01
 # The share by which a result can move. Sums of many float32 numbers lose more than one rounding does.
 _STEPS = {"float64": 2.0**-40, "float32": 2.0**-20, "float16": 2.0**-10}
 _EIGHT_BITS = 2.0**-7
@@ -28,7 +29,7 @@ _MOVERS = {"Identity", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten"
 _MOVERS |= {"Gather", "Expand", "Where", "Range", "Floor", "Ceil", "Round", "Sign", "DequantizeLinear"}
 
 
-def shaken_model(excerpts: Excerpts, precision: str | None) -> Graph:
+def shaken_model(excerpts: Excerpts, precision: str | None, flips: float) -> Graph:
     """The model with noise of the size of its own rounding, or of `precision`, on each result."""
     graph, quantized = excerpts.graph, any(map(quantizes, excerpts.nodes))
     shaken = graph.edit()
@@ -39,9 +40,14 @@ def shaken_model(excerpts: Excerpts, precision: str | None) -> Graph:
         proto.CopyFrom(node.proto)
         if node not in live or node.op in _MOVERS or (quantized and not quantizes(node)):
             continue  # beside a quantizer, all other rounding is nothing
+        read = (dtype_of(graph.types.get(value)) or TensorProto.FLOAT for value in node.reads)
+        if not quantized and not any(map(is_float, read)):
+            continue  # the ones of a mask are exact, and `(1 - mask) * -3e38` needs them so
         for value in excerpts.results(node):
             dtype = dtype_of(graph.types.get(value))
-            if dtype and value not in excerpts.fixed and (noise := _noise(node, dtype, precision)):
+            if node.op == "DynamicQuantizeLinear" and value is not node.writes[0]:
+                continue  # another zero point would move all the numbers the same way
+            if dtype and value not in excerpts.fixed and (noise := _noise(node, dtype, precision, flips)):
                 proto.output[list(proto.output).index(value.name)] = f"{value.name}/exact"
                 nodes += _shake(value.name, dtype, noise, next(seeds))
     del main.node[:]
@@ -62,12 +68,12 @@ def draws(
     return []
 
 
-def _noise(node: Node, dtype: int, precision: str | None) -> float:
+def _noise(node: Node, dtype: int, precision: str | None, flips: float) -> float:
     if not is_float(dtype):
-        return _FLIPS if quantizes(node) and "int" in dtype_name(dtype) and bits(dtype) <= 16 else 0.0
+        return flips if quantizes(node) and "int" in dtype_name(dtype) and bits(dtype) <= 16 else 0.0
     if bits(dtype) <= 8:
         return 2.0**-4
-    if quantizes(node) and node.op != "DynamicQuantizeLinear":  # it quantizes inside
+    if quantizes(node):  # it quantizes inside
         return _EIGHT_BITS
     return max(_STEPS.get(name, _EIGHT_BITS) for name in (dtype_name(dtype), precision or "float64"))
 

@@ -96,6 +96,7 @@ class Survey:
     def _examine(self, index: int, answer: Trace | None) -> None:
         backend, twin, whole = self.setup.backend, self.twin, self.runs(self.setup.backend)[index]
         precision = backend.precision_of(whole)
+        narrow = precision or whole.facts.get("asked") or REDUCED  # its format, if it differs from the twin
         own = self._scene(backend, index, precision)
         self.scenes.append(own)
         if not (twin and precision) and own.passes(answer):
@@ -104,7 +105,7 @@ class Survey:
         if twin is None or exact.ok != whole.ok:
             # With no twin to ask, or one that fares otherwise, the backend is judged at its own precision.
             if twin and exact.ok:
-                own = self.scenes[-1] = self._scene(backend, index, precision or REDUCED)
+                own = self.scenes[-1] = self._scene(backend, index, narrow)
                 self.flags = twin.flags[len(backend.flags) :]
             if not (twin and own.passes(answer)):
                 own.run(brief=self._brief)
@@ -114,7 +115,7 @@ class Survey:
             strict.run(brief=self._brief)
         if not whole.ok or (not precision and not difference(whole.value, exact.value).error):
             return
-        own = self._scene(backend, index, precision or REDUCED, cleared=True)
+        own = self._scene(backend, index, narrow, cleared=True)
         right = own.passes(strict.expected, closely=False)
         # Noise that grows at float32 is of no account if the user's run is within its own format.
         if strict.not_finite or any(f.cause != "ill-conditioned" or not right for f in strict.faults):

@@ -25,10 +25,15 @@ _PATIENCE = 30.0  # seconds for a sample that is only a guess
 
 
 class Sampler:
-    """Completes what the user has `given`. `notes` tell where that did not go the usual way."""
+    """Completes what the user has `given`. `notes` tell where that did not go the usual way.
 
-    def __init__(self, graph: Graph, given: Sample, seed: int, references: list[Trials]) -> None:
-        self.graph, self.given, self.references = graph, given, references
+    Samples that run well on the `stand_in` need no reference. Its failures may be its own, and do not count.
+    """
+
+    def __init__(
+        self, graph: Graph, given: Sample, seed: int, references: list[Trials], stand_in: Trials | None
+    ) -> None:
+        self.graph, self.given, self.references, self.stand_in = graph, given, references, stand_in
         self.recipe = Recipe(seed)
         self.notes: list[str] = []
 
@@ -41,6 +46,8 @@ class Sampler:
             progress.report("Trying the made-up inputs")
             further = self._further(first) if varied else []
             samples = [first, *map(self._make, further)]
+            if self.stand_in and runs_well(self.graph, samples, self.stand_in):
+                return samples
             outcomes = self._run(samples)
             if self._mend_first(outcomes[0]):
                 further = self._further(first) if varied else []
@@ -174,6 +181,12 @@ def redrawn(graph: Graph, given: Sample, recipe: Recipe) -> Iterator[Sample]:
     if 0 < sizes.elements <= _MAX_FURTHER:
         for draw, span in enumerate(SPANS[1:], 1):
             yield completed(graph, given, Recipe(recipe.seed + draw, recipe.sizes, span, masks))
+
+
+def runs_well(graph: Graph, samples: list[Sample], trials: Trials) -> bool:
+    """Whether every sample runs, with no NaN, and no output stays blank."""
+    outcomes = trials.hold_each(graph, samples)
+    return all(each.ok and not _has_nan(each) for each in outcomes) and not blank_outputs(graph, outcomes)
 
 
 def _has_nan(outcome: Outcome) -> bool:

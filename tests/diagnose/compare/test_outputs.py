@@ -32,6 +32,11 @@ def test_scores_beside_boxes_have_their_own_scale(layout):
     assert difference(layout(actual), layout(expected), parts=True).error > 0.1
 
 
+def test_one_score_beside_one_box():
+    expected = np.float16([[600, 320, 410, 90, 0.9]])
+    assert difference(expected * np.float16([1, 1, 1, 1, 0.5]), expected, parts=True).error > 0.1
+
+
 def test_a_number_near_zero_among_its_like_is_no_part():
     expected = RANDOM.normal(0, 3, (1, 1000)).astype("e")
     assert difference(expected + np.float16(0.01), expected, parts=True).ok
@@ -85,6 +90,16 @@ def test_flipped_roundings_behind_a_quantizer_are_no_finding():
     for verb in (ot.compare, ot.fix):
         assert verb(quantized(0.3), Noisy("Tanh", 5e-5)).ok
     assert ot.compare(quantized(0.3), Noisy("Tanh", 5e-5)).errors["error"].iloc[-1] > 1e-4
+
+
+def test_a_slightly_wrong_node_behind_a_quantizer():
+    assert blamed(ot.compare(quantized(0.3), Noisy("Neg", 0.008))) == {"n": "wrong-result"}
+
+
+def test_an_old_quantized_model_is_judged_by_its_outputs_alone(monkeypatch):
+    monkeypatch.setattr(trace, "_walk", None)
+    result = ot.compare(quantized(0.3), "onnxruntime")
+    assert (result.ok, result.reference) == (True, "onnx's evaluator")
 
 
 def test_a_wrong_value_that_is_discarded_is_no_finding():
