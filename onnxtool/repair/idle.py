@@ -17,12 +17,15 @@ from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Assessment, Judge
 from onnxtool.repair.state import State
 from onnxtool.repair.step import Step
+from onnxtool.rewrite.moves import barrier
 
 
 def idle_rewrites(judge: Judge, original: Expected, state: State, history: Sequence[Step]) -> list[Fault]:
     """Draws other inputs for such nodes. It is a fault if the rewrite is wrong on them, or none helps."""
     setup, values = original.setup, original.graph.main.values
-    names = (step.before.graph.nodes[id_].output for step in history for id_ in step.nodes)
+    # A barrier leaves its node as it is, and Max(x, x) is x for every x.
+    changing = (step for step in history if step.move.rule is not barrier)
+    names = (step.before.graph.nodes[id_].output for step in changing for id_ in step.nodes)
     nodes = [node for name in names if name in values and (node := values[name].producer)]
     idle = {node: holds for node in nodes if (holds := _idleness(node, original))}
     if not idle:

@@ -1,5 +1,6 @@
 """Every backend goes through every verb. A new one needs only a row in `FAULTS`."""
 
+import shutil
 import subprocess
 import sys
 
@@ -78,8 +79,6 @@ def test_check_compile_compare_and_sweep(case, tmp_path):
     assert ot.check(HEALTHY, backend).ok
     (row,) = ot.check(broken, backend).findings
     assert row.output == "guilty" and "onnxtool-" not in row.detail
-    assert ot.compile(HEALTHY, backend, out=tmp_path / "built").ok
-    assert not ot.compile(broken, backend).ok
     if backend.runs_models:
         assert ot.compare(HEALTHY, backend).ok
         assert [row.output for row in ot.compare(broken, backend).findings] == ["guilty"]
@@ -87,6 +86,12 @@ def test_check_compile_compare_and_sweep(case, tmp_path):
     for name, model in {"broken": broken, "healthy": HEALTHY}.items():
         onnx.save(model, tmp_path / "zoo" / f"{name}.onnx")
     assert ot.sweep(tmp_path / "zoo", [backend], jobs=1).models["status"].tolist() == ["refused", "ok"]
+    if backend.name == "tvm" and not any(map(shutil.which, ["clang", "gcc"])):
+        with pytest.raises(ot.BackendError, match="C compiler"):
+            ot.compile(HEALTHY, backend)
+        missing("a C compiler")
+    assert ot.compile(HEALTHY, backend, out=tmp_path / "built").ok
+    assert not ot.compile(broken, backend).ok
 
 
 def test_reduce_and_fix(case, tmp_path):
@@ -102,8 +107,10 @@ def test_reduce_and_fix(case, tmp_path):
         alone = "import runpy, sys; sys.modules['onnxtool'] = None; runpy.run_path('reproduce.py')"
         return subprocess.run([sys.executable, "-c", alone], cwd=tmp_path, capture_output=True, text=True)
 
+    if backend.name == "iree" and not shutil.which("iree-compile"):
+        missing("iree-compile on the PATH")
     shown = reproduce()
-    assert shown.returncode != 0 and "onnxtool" not in shown.stderr.splitlines()[-1]
+    assert shown.returncode != 0 and "ModuleNotFoundError" not in shown.stderr
     ot.fix(made.model, backend).model.save(tmp_path / "mended.onnx")
     (tmp_path / "mended.onnx").replace(tmp_path / "model.onnx")
     assert (mended := reproduce()).returncode == 0, mended.stderr

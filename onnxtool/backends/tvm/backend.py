@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import os
 import re
+import shutil
 import sys
 from typing import Any, Self
 
@@ -11,7 +13,7 @@ from onnxtool.backends.base import Named
 from onnxtool.backends.build import Build
 from onnxtool.backends.exporter import Exporter
 from onnxtool.backends.tvm import driver
-from onnxtool.core.errors import InputError, did_you_mean
+from onnxtool.core.errors import BackendError, InputError, did_you_mean
 from onnxtool.core.process import Outcome
 
 _UNSUPPORTED = "not supported for frontend ONNX: "
@@ -69,6 +71,14 @@ class Tvm(Exporter):
     @property
     def runs_models(self) -> bool:
         return not self.flags  # each of them builds for another processor
+
+    def build(self, build: Build) -> Outcome:
+        # Without a linker TVM fails as if the model were at fault.
+        named = [os.environ[name] for name in ("CXX", "CC") if name in os.environ]
+        linkers = ["clang"] if sys.platform == "win32" else [*named, "g++", "gcc", "clang++", "clang", "cc"]
+        if not self.products(build.stem)[0].endswith(".tar") and not any(map(shutil.which, linkers)):
+            raise BackendError(f"TVM links its library with a C compiler. Put {linkers[0]} on the PATH.")
+        return super().build(build)
 
     def products(self, stem: str) -> list[str]:
         """This machine's linker cannot make a library for another, so that one gets the objects."""
