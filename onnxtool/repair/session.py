@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
@@ -30,7 +31,7 @@ from onnxtool.repair.judge import Judge
 from onnxtool.repair.needless import without_needless
 from onnxtool.repair.result import FixResult, attributed
 from onnxtool.repair.search import Search, Stale
-from onnxtool.repair.state import State, Task, variants
+from onnxtool.repair.state import State, Task, tasks, variants
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import rules as built_in
 from onnxtool.rewrite.moves import USUAL_OPSET, to_opset
@@ -177,6 +178,8 @@ class Repair:
                     for _ in range(MAX_ROUNDS * len(self._searches)):
                         if not (self._shortcut() or any(map(self._round, self._drafts[-1].exams))):
                             break
+                    for search in self._searches.values():
+                        self._join_pieces(search)
                     if (draft := self._drafts[-1]) is not start:
                         search = self._searches[start.exams[0].judge]
                         self._drafts.append(without_needless(start, draft, search))
@@ -254,6 +257,21 @@ class Repair:
                 if any(not step.move.rule for step in proposal.steps):
                     break  # a change to the whole model outdates the diagnosis
         return self._drafts[-1] is not exam.draft
+
+    def _join_pieces(self, search: Search) -> None:
+        """A device may take a node only once the runtime has written it out, as a piece of its own."""
+        draft = self._drafts[-1]
+        if draft.faults or not (placement := search.judge.trials.placement(draft.state.graph)):
+            return
+        members = Counter(placement.pieces.values())
+        lone = [node for node, piece in placement.pieces.items() if members[piece] == 1 and len(members) > 1]
+        faults = [Fault("placement", "op", f"{node.op} is a piece of its own.", [node]) for node in lone]
+        for task in tasks(draft.state, faults):
+            with contextlib.suppress(Declined, Stale):
+                _, steps = search.mend(self._drafts[-1].state, task, avoid=set())
+                after = self._drafts[-1].after(steps)
+                if not any(step.lossy for step in steps) and not any(exam.faults for exam in after.exams):
+                    self._drafts.append(after)
 
     def _propose(self, judge: Judge, task: Task, *, stale: bool) -> Proposal:
         try:

@@ -97,3 +97,11 @@ def test_compile_writes_the_context_binary(tmp_path):
 def test_an_unknown_chip_or_option_is_refused(name, flags):
     with pytest.raises(ot.OnnxToolError, match=r"qnn:SM8550|no setting htp_mode|architecture: 99"):
         ot.backend(name, flags=flags)
+
+
+def test_fix_brings_a_model_onto_the_device_in_one_piece(tmp_path):
+    path = DATA / "field" / "unet.onnx"
+    result = ot.fix(path, "qnn", inputs=path.with_suffix(".npz"))
+    assert result.ok and result.headline.endswith("at batch=2 only")
+    left, pieces, _ = worker.call(directly, "qnn", str(result.save(tmp_path / "fixed.onnx"))).value
+    assert (left, pieces) == ([], 1)
