@@ -1,4 +1,4 @@
-"""The sample models. Only the classifier is trained; the others have seeded random weights."""
+"""The samples that are built node by node. Only the classifier is trained; the others have seeded weights."""
 
 from collections.abc import Callable
 

@@ -22,7 +22,7 @@ EXPECTED = {
     "05": "explorer.wait().problems.op.tolist() == ['Resize'] and fixed.ok and len(reduced.model.nodes) == 1",
     "06": "script.ok and 'Tanh' in ot.load(edited).ops.op.tolist() and ot.check(leaky, 'ezpc').ok",
     "07": "view.wait().headroom.min() < 0 and accuracy(12) > 0.95",
-    "08": "len(board.wait().models) == 21 and swept.totals.compiled.tolist() == [4, 5]",
+    "08": "len(board.wait().models) == 27 and swept.totals.compiled.tolist() == [6, 6]",
 }
 
 
