@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known
 from onnxtool.experiment.closeness import difference
+from onnxtool.experiment.excerpt import Excerpts, Known
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.reference import run_reference
 from onnxtool.experiment.setup import Setup

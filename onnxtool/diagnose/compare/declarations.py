@@ -9,8 +9,8 @@ import numpy as np
 
 from onnxtool.backends.references import Evaluator
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.compare.excerpt import Known
 from onnxtool.experiment.closeness import difference
+from onnxtool.experiment.excerpt import Known
 from onnxtool.experiment.failing_piece import FailingPiece, WrongNumbers, failing, smallest
 from onnxtool.experiment.failure import own_words
 from onnxtool.experiment.fault import Fault

@@ -12,13 +12,13 @@ from onnxtool.backends.base import Backend
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare import messages
 from onnxtool.diagnose.compare.declarations import misdeclared
-from onnxtool.diagnose.compare.excerpt import Excerpts
 from onnxtool.diagnose.compare.reference_panel import Panel
 from onnxtool.diagnose.compare.run_cause import run_cause
-from onnxtool.diagnose.compare.trace import Trace
+from onnxtool.experiment.excerpt import Excerpts
 from onnxtool.experiment.failure import own_words, short_reason
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.shrink import shrink
+from onnxtool.experiment.trace import Trace
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value

@@ -18,17 +18,17 @@ from onnxtool.core import progress
 from onnxtool.diagnose.compare import bodies, messages, noise, not_finite
 from onnxtool.diagnose.compare.combinations import wrong_together
 from onnxtool.diagnose.compare.evidence import Evidence
-from onnxtool.diagnose.compare.excerpt import Excerpts
 from onnxtool.diagnose.compare.failures import Failures
 from onnxtool.diagnose.compare.outputs import OutputTest
 from onnxtool.diagnose.compare.precision import losses
 from onnxtool.diagnose.compare.smallest import smallest_run
-from onnxtool.diagnose.compare.trace import Trace
 from onnxtool.diagnose.compare.wrong_nodes import wrong_nodes
 from onnxtool.experiment.closeness import JUMP, Difference, worst
+from onnxtool.experiment.excerpt import Excerpts
 from onnxtool.experiment.failing_piece import FailingPiece
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.trace import Trace
 from onnxtool.graph.index import Node, Value
 
 

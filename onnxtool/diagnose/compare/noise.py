@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known
 from onnxtool.experiment.closeness import JUMP, Difference, onnx_dtype, type_tolerance
+from onnxtool.experiment.excerpt import Excerpts, Known
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES, bits, dtype_of, is_float
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known
+from onnxtool.experiment.excerpt import Excerpts, Known
 from onnxtool.graph.index import Node, Value
 
 _POLES = {"Div", "Reciprocal", "Log", "ReduceLogSum", "Atanh"}

@@ -13,8 +13,8 @@ import numpy as np
 from onnxtool.backends.base import Feeds
 from onnxtool.core.errors import InputError
 from onnxtool.diagnose.compare import noise, rounding
-from onnxtool.diagnose.compare.excerpt import Excerpts
 from onnxtool.experiment.closeness import Difference, difference, format_tolerance
+from onnxtool.experiment.excerpt import Excerpts
 from onnxtool.experiment.setup import Metric, Setup
 from onnxtool.graph.index import Value
 

@@ -6,10 +6,10 @@ from functools import partial
 from onnxtool.core.errors import InputError
 from onnxtool.diagnose.compare import messages
 from onnxtool.diagnose.compare.investigation import Investigation
-from onnxtool.diagnose.compare.trace import Trace
 from onnxtool.experiment.closeness import worst
 from onnxtool.experiment.failing_piece import FailingPiece, failing, smallest
 from onnxtool.experiment.inputs.given import make_inputs
+from onnxtool.experiment.trace import Trace
 from onnxtool.graph.index import Node
 
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 
 from onnxtool.diagnose.compare import messages, not_finite
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known
-from onnxtool.diagnose.compare.trace import differences, trace_apart
-from onnxtool.diagnose.compare.values import Values
 from onnxtool.experiment.closeness import JUMP, Difference, worst
+from onnxtool.experiment.excerpt import Excerpts, Known
 from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.trace import differences, trace_apart
 from onnxtool.experiment.trials import Trials
+from onnxtool.experiment.values import Values
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.index import Node, Value
 

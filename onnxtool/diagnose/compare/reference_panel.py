@@ -15,10 +15,10 @@ from onnxtool.backends.references import (
     second_opinions,
 )
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known
-from onnxtool.diagnose.compare.trace import PATIENCE, Trace, trace_reference
 from onnxtool.experiment.closeness import Difference, difference, worst
+from onnxtool.experiment.excerpt import Excerpts, Known
 from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.trace import PATIENCE, Trace, trace_reference
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 

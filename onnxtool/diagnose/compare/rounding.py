@@ -10,9 +10,9 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
 from onnxtool.backends.base import Backend, Feeds
-from onnxtool.diagnose.compare.excerpt import Excerpts
 from onnxtool.diagnose.compare.noise import quantizes
-from onnxtool.diagnose.compare.trace import PATIENCE
+from onnxtool.experiment.excerpt import Excerpts
+from onnxtool.experiment.trace import PATIENCE
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node

@@ -7,8 +7,8 @@ from onnx import helper
 
 from onnxtool.core.problems import Cause
 from onnxtool.diagnose.check.cause import varied
-from onnxtool.diagnose.compare.excerpt import Excerpt
-from onnxtool.diagnose.compare.trace import PATIENCE
+from onnxtool.experiment.excerpt import Excerpt
+from onnxtool.experiment.trace import PATIENCE
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.index import Value
 from onnxtool.graph.types import dtype_of

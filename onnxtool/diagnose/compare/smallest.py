@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from functools import partial
 
-from onnxtool.diagnose.compare.excerpt import Excerpt, Excerpts
-from onnxtool.diagnose.compare.trace import Trace
+from onnxtool.experiment.excerpt import Excerpt, Excerpts
 from onnxtool.experiment.failing_piece import FailingPiece, WrongNumbers, answered, failing, smallest
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.trace import Trace
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.index import Node
 

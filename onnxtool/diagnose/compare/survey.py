@@ -10,15 +10,15 @@ from onnxtool.backends.base import Backend
 from onnxtool.core import progress
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.check.diagnosis import Diagnosis
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known
 from onnxtool.diagnose.compare.investigation import Investigation
 from onnxtool.diagnose.compare.outputs import OutputTest
 from onnxtool.diagnose.compare.outputs_only import OutputsOnly
 from onnxtool.diagnose.compare.reference_panel import Panel
-from onnxtool.diagnose.compare.trace import Trace
 from onnxtool.experiment.closeness import REDUCED, difference
+from onnxtool.experiment.excerpt import Excerpts, Known
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.setup import Setup
+from onnxtool.experiment.trace import Trace
 from onnxtool.graph.onnx_graph import OnnxGraph
 
 

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from onnxtool.core import progress
 from onnxtool.diagnose.compare import messages, noise
 from onnxtool.diagnose.compare.evidence import Evidence
-from onnxtool.diagnose.compare.excerpt import Known
-from onnxtool.diagnose.compare.trace import differences, trace_apart
-from onnxtool.diagnose.compare.values import Values
 from onnxtool.experiment.closeness import JUMP, Difference, worst
+from onnxtool.experiment.excerpt import Known
 from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.trace import differences, trace_apart
+from onnxtool.experiment.values import Values
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.index import Node, Value
 

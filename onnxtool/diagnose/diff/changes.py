@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 from onnx import TypeProto
 
-from onnxtool.diagnose.diff.content import Content
-from onnxtool.diagnose.diff.match import Pairs
 from onnxtool.graph import text
+from onnxtool.graph.content import Content
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Scope, Value
+from onnxtool.graph.pairing import Pairs
 from onnxtool.graph.types import dtype_of, is_tensor, shape_of, type_text
 
 Aspect = Literal["node", "attribute", "weight", "type", "input", "output", "opset"]

@@ -14,12 +14,12 @@ from onnxtool.core.display import count
 from onnxtool.core.errors import InputError
 from onnxtool.core.result import Result
 from onnxtool.diagnose.diff.changes import Change, changes
-from onnxtool.diagnose.diff.content import Content
-from onnxtool.diagnose.diff.match import Pairs, pair
 from onnxtool.diagnose.diff.picture import counterparts, listing, paint
 from onnxtool.draw.page import document, graph_data
 from onnxtool.draw.rows import table_data
 from onnxtool.draw.view import View
+from onnxtool.graph.content import Content
+from onnxtool.graph.pairing import Pairs, pair
 from onnxtool.model import Model, load
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnxtool as ot
-from onnxtool.diagnose.compare import trace
+from onnxtool.experiment import trace
 from onnxtool.experiment.closeness import difference
 from tests.flawed import Flawed, Noisy
 from tests.support import CASES, parse

@@ -7,8 +7,8 @@ import pytest
 import onnxtool as ot
 from onnxtool.backends.references import Evaluator
 from onnxtool.core import worker
-from onnxtool.diagnose.compare import reference_panel, values
-from onnxtool.experiment import setup
+from onnxtool.diagnose.compare import reference_panel
+from onnxtool.experiment import setup, values
 from onnxtool.experiment.inputs.given import make_inputs
 from tests.flawed import Flawed, Noisy
 from tests.support import CASES, cases, parse, trials

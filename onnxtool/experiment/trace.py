@@ -20,10 +20,10 @@ from onnxtool.backends.base import Backend
 from onnxtool.backends.references import as_typed
 from onnxtool.core import progress
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.compare.excerpt import Excerpts, Known
-from onnxtool.diagnose.compare.values import Values
 from onnxtool.experiment.closeness import Difference, difference
+from onnxtool.experiment.excerpt import Excerpts, Known
 from onnxtool.experiment.trials import Trials
+from onnxtool.experiment.values import Values
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import Dim, bits, dtype_of, shape_of
 

@@ -15,8 +15,8 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from onnxtool.core import progress
-from onnxtool.diagnose.diff.content import Content
 from onnxtool.graph import walk
+from onnxtool.graph.content import Content
 from onnxtool.graph.index import Node, Scope, Value, in_order
 
 T = TypeVar("T")
