@@ -18,7 +18,7 @@ def examples(page):
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path):
     # A process of its own, since examples register handlers and rules.
-    (tmp_path / "examples.py").write_text("\n".join(examples(page)))
+    (tmp_path / "examples.py").write_text("\n".join(examples(page)), "utf-8")
     done = subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
 

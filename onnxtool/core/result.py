@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from onnxtool.core.display import html_card, html_details, html_table, printable, text_table
 from onnxtool.core.errors import Cancelled
 from onnxtool.core.problems import Problem, problems_table, sources_table, summary_table
+from onnxtool.core.streams import encodable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -76,6 +77,9 @@ class Result:
         sign = ("✔ " if self.ok else "✘ ") if self._is_verdict else ""
         tables = ["\n" + text_table(table) for table in self._tables()]
         return "\n".join([f"{sign}{printable(self.headline)}", *map(printable, self.notes), *tables])
+
+    def __str__(self) -> str:
+        return encodable(repr(self))
 
     def _repr_html_(self) -> str:
         return html_card(

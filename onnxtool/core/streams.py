@@ -34,6 +34,12 @@ def _stand_in(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("onnxtool", _stand_in)
 
 
+def encodable(text: str) -> str:
+    """`text` with stand-ins for the signs that standard output cannot take, as a pipe on Windows cannot."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return text.encode(encoding, "onnxtool").decode(encoding)
+
+
 class _Tolerant:
     """A stream that drops what is written once nobody reads it."""
 

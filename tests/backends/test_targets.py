@@ -1,6 +1,7 @@
 """What is particular to OpenCV, tract, TVM and TensorRT for RTX."""
 
 import platform
+import shutil
 import sys
 import tarfile
 
@@ -75,7 +76,16 @@ def test_tracts_archive_runs(file, tmp_path):
     assert y.to_numpy().tolist() == [[0, 2, 0, 4]]
 
 
+def test_tvm_says_that_it_lacks_tar(monkeypatch):
+    arm = target("tvm", flags="--mtriple=aarch64-linux-gnu")
+    monkeypatch.setattr(shutil, "which", lambda name: None)
+    with pytest.raises(ot.BackendError, match="with tar"):
+        ot.compile(RELU, arm)
+
+
 def test_tvm_builds_for_another_processor():
+    if not shutil.which("tar"):
+        missing("tar")
     arm = target("tvm", flags="--mtriple=aarch64-linux-gnu --mcpu=cortex-a76 --mattr=+neon")
     (file,) = ot.compile(RELU, arm).files
     with tarfile.open(file) as archive:

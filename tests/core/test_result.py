@@ -1,3 +1,4 @@
+import io
 import json
 
 from onnxtool.core.problems import Problem
@@ -34,3 +35,9 @@ def test_names_stay_text_in_a_page_and_a_terminal():
     assert "&lt;img" in result()._repr_html_()
     assert "\x1b" not in repr(result())
     assert "\\x1b[2J\\n" in repr(result())
+
+
+def test_a_result_prints_to_a_stream_that_lacks_its_signs(monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    print(Result(False, "net → npu"), flush=True)
+    assert stream.buffer.getvalue().strip() == b"FAIL net -> npu"

@@ -76,7 +76,12 @@ class Tvm(Exporter):
         # Without a linker TVM fails as if the model were at fault.
         named = [os.environ[name] for name in ("CXX", "CC") if name in os.environ]
         linkers = ["clang"] if sys.platform == "win32" else [*named, "g++", "gcc", "clang++", "clang", "cc"]
-        if not self.products(build.stem)[0].endswith(".tar") and not any(map(shutil.which, linkers)):
+        if self.products(build.stem)[0].endswith(".tar"):
+            if not shutil.which("tar"):
+                raise BackendError(
+                    "TVM packs the objects for another processor with tar. Put it on the PATH."
+                )
+        elif not any(map(shutil.which, linkers)):
             raise BackendError(f"TVM links its library with a C compiler. Put {linkers[0]} on the PATH.")
         return super().build(build)
 
