@@ -38,6 +38,7 @@ class Difference:
     tolerance: float
     mismatch: str = ""
     small: bool = False  # only a part with small values is off; on one scale the tensor would pass
+    overall: float | None = None  # the error on one scale, if that is less
 
     @property
     def ok(self) -> bool:
@@ -148,7 +149,8 @@ def _tensors(
         overall = float((gaps / whole).max() if np.ndim(whole) else absolute / whole)
         if not shaken:
             error = overall if own is whole else float((gaps / own).max())
-            return Difference(error, absolute, allowed, small=overall <= allowed < error)
+            less = overall if overall < error else None
+            return Difference(error, absolute, allowed, small=overall <= allowed < error, overall=less)
         noise = np.max([np.nan_to_num(np.abs(np.asarray(x, wide) - wanted), posinf=0) for x in shaken], 0)
         levels = np.broadcast_to(np.floor(np.log(whole / own) / np.log(APART)), gaps.shape)
         errors, noise, room = (

@@ -166,5 +166,5 @@ class Judge:
             outcomes = expected.run_each(graph, self.trials.on(runner))
             if all(outcome.ok for outcome in outcomes):
                 seen.runner = runner.name
-                return self._match(seen, expected, outcomes, floor, None, False)
+                return self._match(seen, expected, outcomes, floor, None, closely=True)
         return seen

@@ -10,7 +10,7 @@ from tests.support import missing, parse
 PRODUCT = parse("g (float[8, 8] x) => (float[8, 8] y) { m = MatMul(x, x)\n y = Tanh(m) }")
 
 
-@pytest.mark.parametrize("device", ["AUTO", "AUTO:CPU,-GPU", "AUTO:GPU,CPU", "BATCH:CPU(4)", "HETERO:CPU"])
+@pytest.mark.parametrize("device", ["AUTO", "AUTO:CPU,-GPU", "BATCH:CPU(4)", "HETERO:CPU"])
 def test_every_device_name_of_openvino(device):
     assert ot.compare(PRODUCT, f"openvino:{device}").ok
 

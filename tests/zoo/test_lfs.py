@@ -56,11 +56,12 @@ def test_the_clone_is_untouched_and_downloads_are_dropped(clone, tmp_path):
     (clone / "README").write_text("staged")
     git(clone, "add", "README")
     (clone / "README").write_text("edited")
-    before = snapshot(clone)
+    before, temporary = snapshot(clone), cleanup.new_folder().parent
+    earlier = set(temporary.rglob("net.onnx"))  # of other tests
     result = ot.sweep(clone, "onnxruntime", out=tmp_path / "out")
     assert column(result, "status") == {ODD: "refused", "vision/net.onnx": "ok", "vision/split.onnx": "ok"}
     assert snapshot(clone) == before
-    assert not [*(tmp_path / "out").rglob("*.onnx"), *cleanup.new_folder().parent.rglob("net.onnx")]
+    assert not [*(tmp_path / "out").rglob("*.onnx"), *set(temporary.rglob("net.onnx")) - earlier]
     assert result.load("split").weight("w").shape == (2000,)
 
     shutil.rmtree(tmp_path / "remote.git")

@@ -106,9 +106,9 @@ class OutputTest:
 
     def _is_excusable(self, value: Value, gap: Difference) -> bool:
         # Scores beside boxes that a narrow format has ruined are ruined, even if rounding explains it.
-        if gap.small and not (self.precision and _is_joined(value)):
-            return True
-        return gap.error <= self.ceilings.get(value, 0.0)
+        if self.precision and _is_joined(value):
+            return gap.error <= self.ceilings.get(value, 0.0)
+        return gap.small or (gap.overall or gap.error) <= self.ceilings.get(value, 0.0)
 
 
 def passes(metric: Metric, actual: Outputs, expected: Outputs) -> bool:
