@@ -1,4 +1,7 @@
-"""A file at a URL, on a web server that may drop connections, redirect or ignore ranges."""
+"""A file at a URL, on a web server that may drop connections, redirect or ignore ranges.
+
+A file that is replaced on the server meanwhile is an error, so that two models are never mixed.
+"""
 
 from __future__ import annotations
 
