@@ -32,6 +32,7 @@ class Command(Program):
 
     `{model}` is the ONNX file, `{out}` the path of the output, and `{folder}` the folder that holds it.
     Flags go where `{flags}` stands, or else at the end. No shell is involved.
+    It runs in the user's working folder.
     """
 
     is_stable = False

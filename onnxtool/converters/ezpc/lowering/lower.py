@@ -2,7 +2,8 @@
 
 A real number is held at the scale s, or at 2s after a product. Truncation is lazy: a product stays at 2s
 until something needs it at s, so that a bias, a pool or a Relu's own shift comes first.
-Integers have scale 0.
+The rules are Athos's: another product, Concat, Pad, Split, ReduceMean and the outputs truncate first.
+Truncations and averages round down. Integers have scale 0.
 """
 
 from __future__ import annotations

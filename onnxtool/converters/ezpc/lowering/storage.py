@@ -1,7 +1,7 @@
 """Where each tensor lies, in which layout and at which scale, while the IR is being written.
 
 A transpose, or a reshape that only moves axes of size 1, is another view of the same buffers. A copy is made
-when a library function needs a layout that none of them has.
+when a library function needs a layout that none of them has. So an image stays NHWC between library calls.
 """
 
 from __future__ import annotations
