@@ -17,7 +17,7 @@ export function buildNode(root, model, watch, _listen, { live = true } = {}) {
 
   function origin({ source, module, code }) {
     const place = h("div.ot-origin", {}, module && h("code", {}, module), module && source && ", ", source && h("b", {}, source));
-    return (source || module) && section("In your code", [place, code && h("pre.ot-line", {}, code)]);
+    return (source || module) && section("In your code", [place, code && h("pre.ot-statement", {}, code)]);
   }
 
   function tensor(row, arrow) {

@@ -98,7 +98,7 @@ def test_from_a_problem_to_its_line_of_code_and_its_bug_report(notebook, lab, tm
     expect(output.locator(".ot-reporting")).to_contain_text("The bug report is in")
     assert "Unheard" in (lab.folder / "reports/bug-detector-Unheard/README.md").read_text()
     tab(output, "Node")
-    expect(output.locator(".ot-node .ot-line")).to_contain_text("self.norm(self.stem(image))")
+    expect(output.locator(".ot-node .ot-statement")).to_contain_text("self.norm(self.stem(image))")
 
 
 def test_weights_from_a_subfolder_come_after_their_model(notebook, tmp_path):
