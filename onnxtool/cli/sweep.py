@@ -90,7 +90,7 @@ def _cluster(address: str) -> Any:
     try:
         from distributed import Client
     except ImportError as error:
-        raise InputError("--scheduler needs Dask. Install onnxtool with the extra [dask].") from error
+        raise InputError("--scheduler needs Dask. Get it with `pip install distributed`.") from error
     try:
         return Client(address, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -7,10 +7,12 @@ from typing import Any
 from onnxtool.backends.catalog import resolve
 from onnxtool.core.errors import BackendError, InputError, ModelError, did_you_mean
 from onnxtool.core.result import Result
-from onnxtool.course.exercises import EXERCISES, Wrong
+from onnxtool.course.answers import Wrong
+from onnxtool.course.exercises import EXERCISES
+from onnxtool.course.vendor import vendor_table
 from onnxtool.model import Model, load
 
-__all__ = ["from_hub", "grade", "has_backend"]
+__all__ = ["from_hub", "grade", "has_backend", "vendor_table"]
 
 
 class Unanswered(Result):
@@ -31,6 +33,8 @@ def grade(exercise: str, answer: Any) -> Result:
         return Result(True, f"Right. {EXERCISES[exercise](answer)}")
     except Wrong as wrong:
         return Result(False, f"Not yet. {wrong}")
+    except BackendError as error:
+        return Result(False, f"This exercise cannot be checked here. {error}")
 
 
 def from_hub(uri: str) -> Model | None:
@@ -42,11 +46,11 @@ def from_hub(uri: str) -> Model | None:
         return None
 
 
-def has_backend(name: str) -> bool:
-    """Whether a backend can be used here. If not, it says how to get it."""
+def has_backend(name: str, *, otherwise: str = "") -> bool:
+    """Whether a backend can be used here. If not, it says what happens `otherwise`, and how to get it."""
     try:
         resolve(name)
     except BackendError as error:
-        print(f"The parts that need {name} are skipped.\n{error}")
+        print(otherwise or f"The parts that need {name} are skipped.", error, sep="\n")
         return False
     return True

@@ -7,31 +7,32 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from onnx import defs, parser
 
 from onnxtool import samples
+from onnxtool.backends.catalog import resolve
 from onnxtool.backends.compile import CompileResult, compile
 from onnxtool.backends.tables.table import OpTable
 from onnxtool.converters.convert import convert
 from onnxtool.converters.result import ConvertResult
+from onnxtool.course import answers
+from onnxtool.course.answers import need, need_exactly, need_ok, of_type
+from onnxtool.course.vendor import vendor_table
 from onnxtool.diagnose.check.verb import check
 from onnxtool.diagnose.compare.verb import compare
 from onnxtool.experiment.closeness import difference
 from onnxtool.experiment.reference import run_reference
 from onnxtool.model import Model
+from onnxtool.repair.fix import fix
 from onnxtool.repair.result import FixResult
+from onnxtool.repair.split import split
 from onnxtool.zoo.result import SweepResult
 
 Exercise = Callable[[Any], str]
 EXERCISES: dict[str, Exercise] = {}
-
-
-class Wrong(Exception):
-    """Its message tells the learner how the answer misses."""
 
 
 def exercise(function: Exercise) -> Exercise:
@@ -39,141 +40,173 @@ def exercise(function: Exercise) -> Exercise:
     return function
 
 
-def _need(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise Wrong(otherwise)
+def _need_inputs_of(model: Model, sample: str) -> None:
+    need(
+        model.inputs[["name", "dtype"]].equals(samples.load(sample).inputs[["name", "dtype"]]),
+        f'It does not have the inputs of the {sample}. Start from `ot.samples.load("{sample}")`.',
+    )
 
 
-def _need_type(answer: Any, kind: Any, what: str) -> None:
-    _need(isinstance(answer, kind), f"The answer is {what}; yours is of type {type(answer).__name__}.")
+def _need_same_numbers(model: Model, sample: str, inputs: dict[str, Any]) -> None:
+    ours, theirs = (run_reference(each.graph, inputs).outputs for each in (model, samples.load(sample)))
+    need(ours is not None and difference(ours, theirs).ok, f"It does not compute what the {sample} does.")
 
 
-def _need_same_numbers(model: Model, sample: str) -> None:
-    original = samples.load(sample)
-    _need(model.inputs.name.equals(original.inputs.name), f"It does not have the inputs of the {sample}.")
-    inputs = compare(original, "onnxruntime").inputs
-    ours, theirs = (run_reference(each.graph, inputs).outputs for each in (model, original))
-    _need(ours is not None and difference(ours, theirs).ok, f"It does not compute what the {sample} does.")
-
-
-@exercise
-def guilty_ops(answer: Any) -> str:
-    _need_type(answer, list | set | tuple, "a list of op names")
-    guilty = set(check(samples.load("fusion"), "onnxruntime").problems.op)
-    _need(all(str(op) in guilty for op in answer), "One of those ops is innocent.")
-    _need(guilty <= set(answer), "There is another. Look at the cause: the nodes fail only together.")
-    return "Each compiles alone, so no list of supported ops could have told you."
+def _need_count(answer: int, truth: int, hint: str) -> None:
+    need(answer == truth, f"{answer:,} is too {'many' if answer > truth else 'few'}. {hint}")
 
 
 @exercise
-def works_on_both(answer: Any) -> str:
-    _need_type(answer, Model, "a model, such as the `.model` of a fix")
-    for result in check(answer, ["onnxruntime", "openvino"]).results.values():
-        _need(result.ok, f"{result.headline}.")
-    _need_same_numbers(answer, "denoiser")
-    return "The result of one fix is a model like any other, so it can be fixed again."
+def ops_of_a_line(answer: Any) -> str:
+    nodes = samples.load("unet").nodes
+    need_exactly(
+        answers.names(answer, nodes.op, "op of the U-Net"),
+        set(nodes.op[nodes.source.str.endswith(":89")]),
+        extra="comes from another line. Look at the column `source`.",
+        lacking="Take every row whose `source` ends in 89.",
+    )
+    return "So when a backend names a node that you never wrote, `source` leads you back to your own code."
+
+
+@exercise
+def new_op(answer: Any) -> str:
+    original = samples.load("unet")
+    ops = set(fix(original, "openvino", inputs=samples.inputs("unet")).model.ops.op)
+    need_exactly(
+        answers.names(answer, ops, "op of the repaired model"),
+        ops - set(original.ops.op),
+        extra="is in the original too.",
+        lacking="Compare the two lists of ops again.",
+    )
+    return "It cuts the strips from the edges. Concat, which joins them on, was in the model already."
 
 
 @exercise
 def largest_weight(answer: Any) -> str:
-    _need_type(answer, str, "a weight's name")
     sizes = samples.load("transformer").weights.set_index("name")["elements"]
-    _need(answer in sizes, "The transformer has no weight of that name.")
-    _need(sizes[answer] == sizes.max(), f"That one has {sizes[answer]:,} elements, and another has more.")
+    size = sizes[answers.name(answer, sizes.index, "weight of the transformer")]
+    need(size == sizes.max(), f"That one has {size:,} elements, and another has more.")
     return "In many real language models too, the table of word vectors is the largest weight."
 
 
 @exercise
 def nested_nodes(answer: Any) -> str:
-    _need_type(answer, Integral, "a whole number")
-    nested = (samples.load("control-flow").nodes.graph != "").sum()
-    _need(answer == nested, "Count the Loop's body and both branches of the If, but not those two nodes.")
+    _need_count(
+        answers.whole_number(answer),
+        (samples.load("control-flow").nodes.graph != "").sum(),
+        "Count the nodes in the Loop's body and in both branches of the If, but not the Loop and the If.",
+    )
     return "A tool that reads only the main graph misses them, and a backend does not."
 
 
 @exercise
 def newest_opset(answer: Any) -> str:
-    def compiles(opset: int) -> bool:
+    def at(opset: int) -> Any:
         graph = "g (float[1,1,4,4] x) => (float[1,1,1,1] y) { y = GlobalLpPool(x) }"
-        model = parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {graph}')
-        return check(model, "onnxruntime").ok
+        return check(
+            parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> {graph}'), "onnxruntime"
+        )
 
-    _need_type(answer, Integral, "an opset number")
-    _need(7 <= answer <= defs.onnx_opset_version() and compiles(answer), "It does not compile at that opset.")
-    _need(
-        not any(map(compiles, range(answer + 1, defs.onnx_opset_version() + 1))), "A newer opset works too."
-    )
+    opset, last = answers.whole_number(answer), defs.onnx_opset_version()
+    need(7 <= opset <= last, f"Look between 7 and {last}, the newest opset that ONNX has.")
+    need_ok(at(opset))
+    need(not any(map(at, range(opset + 1, last + 1))), "It compiles there, but at a newer opset too.")
     return "A new version of an op needs a new kernel, even where only its list of types grew."
 
 
 @exercise
 def smallest_table(answer: Any) -> str:
-    _need_type(answer, OpTable, "an `ot.OpTable`")
-    model = samples.load("classifier")
-    refused = set(check(model, answer).problems.op)
-    _need(not refused, f"Your table still refuses {', '.join(sorted(refused))}.")
-    _need(answer.ops.op.nunique() == len(model.ops), "Your table lists ops that the classifier does not use.")
+    table, model = of_type(answer, OpTable, "an `ot.OpTable`"), samples.load("classifier")
+    need_ok(check(model, table))
+    unused = sorted(set(table.ops.op) - set(model.ops.op))
+    need(not unused, f"The classifier does not use {', '.join(unused)}, so your table can be shorter.")
     return "That is all a chip would need to run this classifier."
 
 
 @exercise
+def guilty_ops(answer: Any) -> str:
+    model = samples.load("fusion")
+    need_exactly(
+        answers.names(answer, model.ops.op, "op of that model"),
+        set(check(model, "onnxruntime").problems.op),
+        extra="is not at fault: the model fails in the same way without it.",
+        lacking="Look at the cause: the nodes fail only together.",
+    )
+    return "Each compiles alone. ONNX Runtime fails when it merges them, which no list of ops could tell you."
+
+
+@exercise
 def fused_ops(answer: Any) -> str:
-    _need_type(answer, list | set | tuple, "a list of op names")
     placement = compile(samples.load("classifier"), "onnxruntime").placement
-    fused = set(placement.op[placement.fate == "fused"])
-    _need(set(map(str, answer)) <= fused, "One of those ops is not fused.")
-    _need(fused <= set(answer), "There is another: a kernel is fused from at least two nodes.")
+    need_exactly(
+        answers.names(answer, placement.op, "op of the classifier"),
+        set(placement.op[placement.fate == "fused"]),
+        extra="is not fused. Look at the column `fate`.",
+        lacking="A kernel is fused from at least two nodes.",
+    )
     return "An activation costs almost nothing once it runs inside the kernel before it."
 
 
 @exercise
 def raised_opset(answer: Any) -> str:
-    _need_type(answer, CompileResult, "the result of `ot.compile`")
-    _need((answer.model.name, answer.backend) == ("transformer", "iree"), "Compile the transformer on IREE.")
-    _need(answer.ok, "It is still refused. Read the end of its log.")
+    resolve("iree")  # without it, the learner is told how to get it
+    result = of_type(answer, CompileResult, "the result of `ot.compile`")
+    need((result.model.name, result.backend) == ("transformer", "iree"), "Compile the transformer on IREE.")
+    need_ok(result)
     return "The importer raised the opset, and Unsqueeze took the form that IREE knows."
 
 
 @exercise
 def first_wrong_tensor(answer: Any) -> str:
-    _need_type(answer, str, "a tensor's name")
     errors = compare(samples.load("thumbnail"), "openvino").errors
+    tensor = answers.name(answer, errors.tensor, "tensor that the thumbnail model computes")
     wrong = errors.tensor[errors.error > errors.tolerance].tolist()
-    _need(answer in wrong, "That tensor is within its tolerance, or not in the model.")
-    _need(answer == wrong[0], "That one is wrong, but only because it reads one that is.")
-    return "Everything behind it is wrong too, and none of it is to blame."
+    need(tensor in wrong, "That tensor is within its tolerance. Look further down.")
+    need(tensor == wrong[0], "That one is wrong, but only because it is computed from one that is.")
+    return "Everything after it is wrong too, and none of that is to blame."
 
 
 @exercise
 def small_reproducer(answer: Any) -> str:
-    _need_type(answer, Model, "a model")
-    result = check(answer, "onnxruntime")
-    _need(set(result.problems.cause) == {"combination"}, "It does not fail in the way that `fusion` does.")
-    _need(len(result.problems) == len(answer.nodes), "It has nodes that play no part in the fault.")
+    model = answers.model(answer)
+    problems = check(model, "onnxruntime").problems
+    need(len(problems), "That model compiles, so the fault is no longer in it.")
+    need(set(problems.cause) == {"combination"}, f"It fails in another way. {problems.message[0]}")
+    need(len(problems) == len(model.nodes), f"The fault needs only {len(problems)} of its nodes.")
     return "That is a bug report which a maintainer can read in a minute."
 
 
 @exercise
+def works_on_both(answer: Any) -> str:
+    model = answers.model(answer)
+    _need_inputs_of(model, "denoiser")
+    for backend in ("onnxruntime", "openvino"):
+        need_ok(check(model, backend))
+    _need_same_numbers(model, "denoiser", compare(samples.load("denoiser"), "onnxruntime").inputs)
+    return "One file now serves both, so there is only one to test and to ship."
+
+
+@exercise
 def softsign_rule(answer: Any) -> str:
-    _need_type(answer, FixResult, "the result of `ot.fix`")
-    _need(answer.ok, f"{answer.headline}.")
-    before = answer.history[0].before.ops.op.tolist() if answer.history else []
-    _need(
-        "Softsign" in before and "Softsign" not in answer.model.ops.op.tolist(), "No Softsign was rewritten."
-    )
+    result = of_type(answer, FixResult, "the result of `ot.fix`")
+    need(result.ok, " ".join([f"{result.headline}.", *result.notes]))  # the notes say why a rule failed
+    before = set(result.history[0].before.ops.op) if result.history else set()
+    need("Softsign" in before - set(result.model.ops.op), "No Softsign was rewritten. Fix `softsign_model`.")
     return "`fix` ran your rule against the original before it believed it."
 
 
 @exercise
 def square_handler(answer: Any) -> str:
-    _need_type(answer, ConvertResult, "the result of `toy.export`")
-    _need(answer.ok, f"{answer.headline}.")
-    x = np.array([[-2, 0.5, 3, 1]], np.float32)
-    outputs = run_reference(answer.model.graph, dict.fromkeys(answer.model.inputs.name, x)).outputs or {}
-    _need(
-        [np.array_equal(y, x * x) for y in outputs.values()] == [True], "The model does not square its input."
+    result = of_type(answer, ConvertResult, "the result of `toy.export`")
+    need_ok(result)
+    model, x = answers.model(result), np.array([[-2, 0.5, 3, 1]], np.float32)
+    outputs = list((run_reference(model.graph, dict.fromkeys(model.inputs.name, x)).outputs or {}).values())
+    need(len(outputs) == 1, "Export `squared` alone, with `x` as its input.")
+    need(
+        outputs[0].shape == x.shape and np.allclose(outputs[0], x * x),
+        f"For {x.tolist()} your model gives {outputs[0].round(3).tolist()}, which are not the squares.",
     )
-    return "The exporter did the walking, naming and checking; you supplied only the meaning."
+    return "The exporter did the sorting, naming and checking; you supplied only the meaning."
 
 
 @exercise
@@ -184,35 +217,62 @@ def coarsest_scale(answer: Any) -> str:
         program: Any = convert(samples.load("classifier"), to="ezpc", scale=scale, shapes={"batch": 50})
         return float((program.run(images)["scores"].argmax(1) == labels).mean())
 
-    _need_type(answer, Integral, "a whole number")
-    _need(1 <= answer <= 16, "Look between 1 and 16.")
-    _need(accuracy(answer) >= 0.95, "At that scale it is right less often than that.")
-    _need(all(accuracy(scale) < 0.95 for scale in range(1, answer)), "Fewer bits will do.")
+    scale = answers.whole_number(answer)
+    need(1 <= scale <= 16, "Look between 1 and 16.")
+    reached = accuracy(scale)
+    need(reached >= 0.95, f"At scale {scale} it is right for only {reached:.0%} of the images.")
+    need(all(accuracy(less) < 0.95 for less in range(1, scale)), "That is enough, but so is a smaller scale.")
     return "To pick a class, the scores need only keep their order."
 
 
 @exercise
 def comparisons_saved(answer: Any) -> str:
-    _need_type(answer, Integral, "a whole number")
+    saved = answers.whole_number(answer)
     program: Any = convert(samples.load("classifier"), to="ezpc", shapes={"batch": 1})
     counts = program.costs["comparisons"]
-    _need(answer == counts.max() - counts.min(), "Take the comparisons with the swap from those without.")
+    _need_count(
+        saved, counts.max() - counts.min(), "Subtract the comparisons with the swap from those without."
+    )
     return "After a 2×2 pool, Relu sees a quarter of the elements."
 
 
 @exercise
-def npu_for_four(answer: Any) -> str:
-    _need_type(answer, SweepResult, "the result of `ot.sweep`")
-    rows = answer.models.query("status != 'unreadable'")
-    _need(set(rows.evidence) == {"table"} and rows.backend.nunique() == 1, "Sweep with your op table alone.")
-    _need(rows.ok.sum() >= 4, f"Your table runs {rows.ok.sum()} of the models.")
-    _need(not rows.ok.all(), "That runs them all. The budget is for four: leave out the ops of the dearest.")
-    return "The order of the missing ops decides how soon a compiler becomes useful."
+def most_used_op(answer: Any) -> str:
+    users = Counter(op for name in samples.names() for op in samples.load(name).ops.op)
+    op = answers.name(answer, users, "op of the zoo's models")
+    need(
+        users[op] == max(users.values()), f"{op} is in {users[op]} of the models, and another op is in more."
+    )
+    return "Yet how often an op is used says little about how many models it blocks."
 
 
 @exercise
-def most_used_op(answer: Any) -> str:
-    _need_type(answer, str, "an op's name")
-    users = Counter(op for name in samples.names() for op in samples.load(name).ops.op)
-    _need(users[answer] == max(users.values()), f"{users[answer]} of the models use that; more use another.")
-    return "Yet how often an op is used says little about how many models it blocks."
+def npu_for_four(answer: Any) -> str:
+    rows = of_type(answer, SweepResult, "the result of `ot.sweep`").models.query("status != 'unreadable'")
+    need(set(rows.evidence) == {"table"} and rows.backend.nunique() == 1, "Sweep with your op table alone.")
+    need(
+        rows.ok.sum() >= 4,
+        f"Your table runs {rows.ok.sum()} of the models. Its `priorities` say what to add.",
+    )
+    need(not rows.ok.all(), "That runs them all. Leave out the ops of the model that needs the most.")
+    return "The order in which ops are added decides how soon a backend becomes useful."
+
+
+@exercise
+def unet_stages(answer: Any) -> str:
+    _need_count(
+        answers.whole_number(answer),
+        len(split(samples.load("unet"), vendor_table(), shapes={"batch": 1}).stages),
+        "Count the stages on the NPU and those on the CPU, and split with `table`.",
+    )
+    return "A few unsupported ops cost that much when they are spread all through a model."
+
+
+@exercise
+def classifier_on_npu(answer: Any) -> str:
+    model = answers.model(answer)
+    _need_inputs_of(model, "classifier")
+    need_ok(check(model, vendor_table()))
+    need(model.inputs["shape"][0][0] == 1, "It should take one image at a time.")
+    _need_same_numbers(model, "classifier", {"image": samples.test_data(1)[0]})
+    return "Flatten and Gemm were written with ops that the NPU has, so nothing falls back."

@@ -26,7 +26,7 @@ ROLES = ("client", "server", "helper")
 def run(program: ir.Program, inputs: Mapping[str, Array], *, timeout: float | None) -> list[Array]:
     """What the program prints for the client. Each process is given its own secrets and no others."""
     if importlib.util.find_spec("mpyc") is None:
-        raise BackendError("Running among parties needs MPyC. Install onnxtool with the extra [mpc].")
+        raise BackendError("Running among parties needs MPyC. Get it with `pip install mpyc`.")
     weights = {weight.buffer.name: weight_integers(weight) for weight in program.weights}
     bare = [(ir.Input(step.buffer) if isinstance(step, ir.Input) else step, n) for step, n in program.steps]
     progress.report("Computing among three parties")
