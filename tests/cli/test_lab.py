@@ -14,7 +14,7 @@ from tests.browser import jupyter
 def test_an_edited_tutorial_is_kept_and_a_deleted_one_comes_back(tmp_path):
     assert main(["lab", str(tmp_path), "--copy-only"]) == 0
     first, second, *others = sorted(tmp_path.iterdir())
-    assert (first.name, len(others)) == ("01-tour.ipynb", 6)
+    assert (first.name, len(others)) == ("01-tour.ipynb", 7)
     first.write_text("my notes")
     second.unlink()
     main(["lab", str(tmp_path), "--copy-only"])
@@ -38,7 +38,7 @@ def test_the_tour_opens_and_shows_a_red_node_with_its_reason(browser, tmp_path):
             expect(page.locator(".jp-StatusBar-TextItem", has_text="Idle")).to_be_visible()
             page.get_by_role("menuitem", name="Run", exact=True).click()
             page.locator(".lm-Menu-item[data-command='runmenu:run-all']").click()
-            expect(page.locator(".ot-box.ot-bad")).to_contain_text("No Conv kernel for float64")
+            expect(page.locator(".ot-box.ot-bad")).to_contain_text("Pad is refused with mode='wrap'")
         listening = [
             c.laddr.ip for c in psutil.Process(server.process.pid).net_connections() if c.status == "LISTEN"
         ]
