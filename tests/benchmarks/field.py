@@ -1,6 +1,8 @@
 """The field models on each backend, before and after `fix`, judged by the backend called directly.
 
-python -m tests.benchmarks.field [-b BACKEND ...] [-m MODEL ...] [--limit SECONDS]
+python -m tests.benchmarks.field [FOLDER] [-b BACKEND ...] [-m MODEL ...] [--limit SECONDS]
+
+A folder of other models has NAME.onnx, its inputs in NAME.npz, and the right outputs in NAME.expected.npz.
 """
 
 import argparse
@@ -16,16 +18,15 @@ from tests import direct
 from tests.benchmarks.placement import cpu_seconds
 from tests.support import DATA
 
-FIELD = DATA / "field"
 HANGING = 300  # seconds for a direct call
 
 
-def judged(target, name, model):
-    files = (FIELD / f"{name}{end}" for end in (".npz", ".expected.npz"))
+def judged(target, original, model):
+    files = map(original.with_suffix, (".npz", ".expected.npz"))
     return direct.verdict(target, model, *files, tolerance=0.02 if target == "qnn" else 1e-3, timeout=HANGING)
 
 
-def fixed(target, name, limit):
+def fixed(target, path, limit):
     """The result, or None if the time ran out, and the CPU seconds."""
     backend = ot.backend(target).at_its_best() if target == "openvino" else target
     SHARED.clear()
@@ -39,7 +40,7 @@ def fixed(target, name, limit):
     signal.signal(signal.SIGALRM, watch)
     watch()
     try:
-        result = ot.fix(FIELD / f"{name}.onnx", backend, inputs=FIELD / f"{name}.npz")
+        result = ot.fix(path, backend, inputs=path.with_suffix(".npz"))
     except KeyboardInterrupt:
         if signal.alarm(0):  # it was the user
             raise
@@ -48,16 +49,16 @@ def fixed(target, name, limit):
     return result, cpu_seconds() - start
 
 
-def measure(target, name, limit):
-    row = {"model": name, "backend": target, "before": judged(target, name, FIELD / f"{name}.onnx")}
+def measure(target, path, limit):
+    row = {"model": path.stem, "backend": target, "before": judged(target, path, path)}
     if row["before"] == "ok":
         return row
-    result, seconds = fixed(target, name, limit)
+    result, seconds = fixed(target, path, limit)
     row |= {"after": "stopped", "claimed": bool(result), "seconds": round(seconds, 1)}
     if result is None:
         return row
     with tempfile.TemporaryDirectory() as folder:
-        row["after"] = judged(target, name, result.save(Path(folder, "fixed.onnx")))
+        row["after"] = judged(target, path, result.save(Path(folder, "fixed.onnx")))
     row["steps"] = ", ".join(step.rule for step in result.history)
     return row | ({} if result else {"left": result.findings[0].message})
 
@@ -69,16 +70,19 @@ def cell(row):
 
 
 def main():
-    models = sorted(path.stem for path in FIELD.glob("*.onnx"))
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=DATA / "field")
     parser.add_argument("-b", "--backends", nargs="+", choices=direct.TARGETS, default=list(direct.TARGETS))
-    parser.add_argument("-m", "--models", nargs="+", choices=models, default=models)
+    parser.add_argument("-m", "--models", nargs="+", help="their names; by default all")
     parser.add_argument("--limit", type=int, default=120, help="CPU seconds for each `fix`")
     args = parser.parse_args()
+    models = {path.stem: path for path in sorted(args.folder.resolve().glob("*.onnx"))}
+    if missing := ", ".join(name for name in args.models or () if name not in models) or not models:
+        parser.error(f"{args.folder} has no model {missing if models else 'at all'}")
     rows = []
     for target in args.backends:
-        for name in args.models:
-            rows.append(measure(target, name, args.limit))
+        for name in args.models or models:
+            rows.append(measure(target, models[name], args.limit))
             print(*(f"{key}={value}" for key, value in rows[-1].items()), sep="; ", flush=True)
     table = pd.DataFrame(rows).assign(cell=list(map(cell, rows)))
     print(table.pivot(index="model", columns="backend", values="cell").to_string())
