@@ -7,8 +7,10 @@ from functools import partial
 
 from onnx import TensorProto, helper
 
+from onnxtool.core import progress
+from onnxtool.core.registry import Registry
 from onnxtool.diagnose.check.cause import misdeclared
-from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.fault import Fault, rows_of
 from onnxtool.graph import mend, schemas
 from onnxtool.graph.analysis.validation import fitting_opset
 from onnxtool.graph.cut import ancestors
@@ -16,16 +18,58 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.graph.io.weights import is_small_and_external
 from onnxtool.graph.types import dtype_name, dtype_of
+from onnxtool.repair import demand
+from onnxtool.repair.judge import Judge
 from onnxtool.repair.model_moves import RENAME, UNDECLARE
-from onnxtool.repair.state import State
+from onnxtool.repair.options import Stale
+from onnxtool.repair.recipe import applied
+from onnxtool.repair.state import State, Task
+from onnxtool.repair.step import Step
 from onnxtool.rewrite.moves import Move, fold, to_opset
 from onnxtool.rewrite.tensor import Declined
 
 _EMBED = Move("embed", "Store small tensors inside the model, not as external data.", whole=mend.embedded)
-FOLD_SIZES = Move("fold", "Store the constants from which the sizes of the inputs follow.", fold)
+_FOLD_SIZES = Move("fold", "Store the constants from which the sizes of the inputs follow.", fold)
 
 
-def corrections(state: State, fault: Fault, nodes: list[Node]) -> Iterator[tuple[Move, list[Node]]]:
+def corrected(
+    judge: Judge,
+    rules: Registry,
+    state: State,
+    task: Task,
+    guilty: list[Node],
+    avoid: set[int],
+    stale: bool,
+    reasons: dict[str, str],
+) -> Step | None:
+    """The first move that rids the whole model of the fault, and leaves the nodes' ops as they are."""
+    options = [pair for pair in _corrections(state, task.fault, guilty) if pair[0].opset not in avoid]
+    if task.fault.cause == "shape" and (feeders := _shape_feeders(state, guilty)):
+        # Folding helps only where we know sizes that the backend does not.
+        with progress.unlogged():
+            alone = judge.trials.compile(state.cut(guilty[:1]).graph, small=True)
+        options += [(_FOLD_SIZES, feeders)] if alone.ok else []
+    if options and stale:
+        raise Stale
+    for move, nodes in options:
+        try:
+            step = applied(rules, state, move, nodes, task.fault.message)
+            demand.fault_gone(judge, step.after.graph, task)
+            if _guilty(judge, step.after.graph) - _guilty(judge, state.graph) and move is UNDECLARE:
+                raise Declined("the nodes after it rely on what is declared")
+        except Declined as reason:
+            reasons[move.name] = str(reason)
+        else:
+            return step
+    return None
+
+
+def _guilty(judge: Judge, graph: Graph) -> set[str | None]:
+    with progress.unlogged():
+        return {row.output for row in rows_of(judge.refusals(graph))}
+
+
+def _corrections(state: State, fault: Fault, nodes: list[Node]) -> Iterator[tuple[Move, list[Node]]]:
     """What to try before any rewrite, each with the nodes that it changes. `nodes` all have the `fault`."""
     node, now = nodes[0], nodes[0].opset or 0
     stored = (value.constant for value in node.reads if isinstance(value.constant, TensorProto))
@@ -83,7 +127,7 @@ def _as_declared(nodes: list[Node], graph: Graph) -> Graph:
     return graph.derive(twin.proto)
 
 
-def shape_feeders(state: State, nodes: list[Node]) -> list[Node]:
+def _shape_feeders(state: State, nodes: list[Node]) -> list[Node]:
     """The nodes before `nodes` that apply a computed constant, such as a shape, to data."""
     known = state.constants.keys()
     feeders = ancestors(value for node in nodes for value in node.reads)

@@ -9,16 +9,17 @@ from __future__ import annotations
 from dataclasses import replace
 
 from onnxtool.core import progress
+from onnxtool.core.registry import Registry
 from onnxtool.repair import sizes
 from onnxtool.repair.draft import Draft, Exam
-from onnxtool.repair.search import Search
+from onnxtool.repair.recipe import applied
 from onnxtool.repair.state import State
 from onnxtool.repair.step import Step
 from onnxtool.rewrite.moves import to_opset
 from onnxtool.rewrite.tensor import Declined
 
 
-def without_needless(start: Draft, best: Draft, search: Search) -> Draft:
+def without_needless(start: Draft, best: Draft, rules: Registry) -> Draft:
     """`best` came of `start`, whose own steps stay. Only a model that works, or only falls back, is tried."""
     if not _works(best):
         return best
@@ -31,7 +32,7 @@ def without_needless(start: Draft, best: Draft, search: Search) -> Draft:
         trial = start.after(best.history[first:position])
         try:
             for step in best.history[position + 1 :]:
-                trial = trial.after(_again(step, trial.state, search))
+                trial = trial.after(_again(step, trial.state, rules))
         except Declined:
             continue
         if all(map(_may_do, trial.exams, best.exams)) and _works(trial):
@@ -53,7 +54,7 @@ def _may_do(trial: Exam, best: Exam) -> bool:
     return not judge.is_wrong(state.graph, trial.draft.expected, state.floor)
 
 
-def _again(step: Step, state: State, search: Search) -> list[Step]:
+def _again(step: Step, state: State, rules: Registry) -> list[Step]:
     """The same change to another model; none if that lacks its nodes."""
     move = step.move
     if step.expected:
@@ -71,4 +72,4 @@ def _again(step: Step, state: State, search: Search) -> list[Step]:
         ]
         if not nodes:
             return []
-    return [replace(search.apply(state, move, nodes, step.why), kind=step.kind)]
+    return [replace(applied(rules, state, move, nodes, step.why), kind=step.kind)]

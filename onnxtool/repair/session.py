@@ -29,8 +29,10 @@ from onnxtool.repair.draft import Draft, Exam
 from onnxtool.repair.expected import Expected
 from onnxtool.repair.judge import Judge
 from onnxtool.repair.needless import without_needless
+from onnxtool.repair.options import Stale
+from onnxtool.repair.recipe import applied
 from onnxtool.repair.result import FixResult, attributed
-from onnxtool.repair.search import Search, Stale
+from onnxtool.repair.search import Search
 from onnxtool.repair.state import State, Task, tasks, variants
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import rules as built_in
@@ -106,7 +108,8 @@ class Repair:
         )
         judges = [Judge(setup.to(each)) for each in (setup.backend, *others)]
         self.backend = setup.backend
-        self._searches = Search.for_each(judges, built_in.rules if rules is None else rules)
+        self._rules = built_in.rules if rules is None else rules
+        self._searches = Search.for_each(judges, self._rules)
         self._drafts = [Draft(judges, state.after(history[0]) if history else state, history, setup.model)]
         self._declined: dict[tuple[Judge, Any], str] = {}
 
@@ -181,8 +184,7 @@ class Repair:
                     for search in self._searches.values():
                         self._join_pieces(search)
                     if (draft := self._drafts[-1]) is not start:
-                        search = self._searches[start.exams[0].judge]
-                        self._drafts.append(without_needless(start, draft, search))
+                        self._drafts.append(without_needless(start, draft, self._rules))
                     result = self.result()
             except BaseException:  # such as a cancel: it is all or nothing
                 del self._drafts[depth:]
@@ -240,7 +242,7 @@ class Repair:
         if trials.backend.predicts or (outcome := trials.compile(graph)).ok:
             return None
         why = f"At opset {opset} it is refused: {short_reason(trials.backend, outcome)}."
-        step = search.apply(draft.state, to_opset(opset, USUAL_OPSET), [], why)
+        step = applied(search.rules, draft.state, to_opset(opset, USUAL_OPSET), [], why)
         return step if trials.compile(step.after.graph).ok else None
 
     def _round(self, exam: Exam) -> bool:
@@ -301,7 +303,7 @@ class Repair:
         if task.groups and opset < _ROOMY_OPSET and USUAL_OPSET not in left:
             with contextlib.suppress(Declined, Stale):
                 why = f"The rewrite of {task.subject} needs ops that opset {opset} lacks."
-                raised = search.apply(state, to_opset(opset, USUAL_OPSET), [], why)
+                raised = applied(search.rules, state, to_opset(opset, USUAL_OPSET), [], why)
                 return [raised, *mend(state.after(raised), task, avoid={opset, *left})[1]]
         if self.setup.given_inputs is not None and open_sizes(state.graph):
             with contextlib.suppress(Declined, Stale):
