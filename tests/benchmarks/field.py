@@ -3,6 +3,7 @@
 python -m tests.benchmarks.field [FOLDER] [-b BACKEND ...] [-m MODEL ...] [--limit SECONDS]
 
 A folder of other models has NAME.onnx, its inputs in NAME.npz, and the right outputs in NAME.expected.npz.
+For a quantized model, take those from ONNX Runtime with its optimizations off: its fused kernels can saturate.
 """
 
 import argparse
@@ -10,6 +11,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+import onnx
 import pandas as pd
 
 import onnxtool as ot
@@ -23,7 +25,9 @@ HANGING = 300  # seconds for a direct call
 
 def judged(target, original, model):
     files = map(original.with_suffix, (".npz", ".expected.npz"))
-    return direct.verdict(target, model, *files, tolerance=0.02 if target == "qnn" else 1e-3, timeout=HANGING)
+    # In 8 bits, a single rounding that falls the other way is about 1% of the largest value.
+    coarse = target == "qnn" or any(node.op_type == "QuantizeLinear" for node in onnx.load(original).graph.node)
+    return direct.verdict(target, model, *files, tolerance=0.02 if coarse else 1e-3, timeout=HANGING)
 
 
 def fixed(target, path, limit):
