@@ -36,10 +36,14 @@ def openvino(path, inputs):
 
 
 def qnn(path, inputs):
-    """For the sizes of the inputs."""
+    """For the sizes of the inputs. By design, the CPU quantizes the inputs and dequantizes the outputs."""
+    graph = onnx.load(path).graph
+    ends = {value.name for value in graph.output}
+    meant = {n.name for n in graph.node if n.op_type == "QuantizeLinear" and n.input[0] in inputs}
+    meant |= {n.name for n in graph.node if n.op_type == "DequantizeLinear" and n.output[0] in ends}
     shapes = {name: array.shape for name, array in inputs.items()}
     left, _, outputs = providers.directly("qnn", path, shapes, inputs)
-    if left:
+    if not meant.issuperset(left):
         print(_FALLS_BACK)
     return lambda: outputs
 

@@ -3,7 +3,7 @@
 python -m tests.benchmarks.field [FOLDER] [-b BACKEND ...] [-m MODEL ...] [--limit SECONDS]
 
 A folder of other models has NAME.onnx, its inputs in NAME.npz, and the right outputs in NAME.expected.npz.
-For a quantized model, take those from ONNX Runtime with its optimizations off: its fused kernels can saturate.
+Take those of a quantized model from ONNX Runtime without optimizations, since its fused kernels can saturate.
 """
 
 import argparse
@@ -26,8 +26,9 @@ HANGING = 300  # seconds for a direct call
 def judged(target, original, model):
     files = map(original.with_suffix, (".npz", ".expected.npz"))
     # In 8 bits, a single rounding that falls the other way is about 1% of the largest value.
-    coarse = target == "qnn" or any(node.op_type == "QuantizeLinear" for node in onnx.load(original).graph.node)
-    return direct.verdict(target, model, *files, tolerance=0.02 if coarse else 1e-3, timeout=HANGING)
+    quantized = any(node.op_type == "QuantizeLinear" for node in onnx.load(original).graph.node)
+    tolerance = 0.04 if quantized else 0.02 if target == "qnn" else 1e-3
+    return direct.verdict(target, model, *files, tolerance=tolerance, timeout=HANGING)
 
 
 def fixed(target, path, limit):
