@@ -64,6 +64,8 @@ WRITTEN = [
     ("integer_product", "uint8[2,4] x, uint8[4,3] w", U8, f"{MS}.MatMulIntegerToFloat(x, w, s, s, z, z)", 18),
     ("unpacked_weights", "float[2,16] x", "uint8[1,1,8] w = {1, 35, 69, 103, 137, 171, 205, 239}, float[1] s = {0.5}, uint8[1] z = {6}", f"{MS}.MatMulNBits <K = 16, N = 1, bits = 4, block_size = 16> (x, w, s, z)", 18),
     ("without_allowzero", "float[2,6] x", "int64[2] s = {3, 4}", "Reshape <allowzero = 1> (x, s)", 18),
+    ("scatter_blocks", "float[n,12,9] x", "int64[2] i = {5, 4}, int64[2] b = {2, 3}", "Col2Im <strides = [2, 1], dilations = [2, 1], pads = [1, 0, 1, 1]> (x, i, b)", 18),
+    ("unroll_loop", "float[3] x", "int64 n = {0}, bool c = {1}", "Loop(n, c, x) <body = b (int64 i, bool go, float[3] s) => (bool on, float[3] t) { on = Identity(go)\n t = Mul(s, x) }>", 18),
     ("taken_branch", "float[3] x", "bool c = {0}", "If(c) <then_branch = a () => (float[3] p) { p = Neg(x) }, else_branch = b () => (float[3] q) { q = Abs(x) }>", 18),
     ("unroll_loop", "float[3] x", "int64 n = {3}, bool c = {1}", "Loop(n, c, x) <body = b (int64 i, bool go, float[3] s) => (bool on, float[3] t) { on = Identity(go)\n t = Mul(s, x) }>", 18),
 ]  # fmt: skip

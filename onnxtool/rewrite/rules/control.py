@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from onnxtool.graph import walk
-from onnxtool.graph.types import shape_of
+from onnxtool.graph.types import dtype_of, shape_of
 from onnxtool.rewrite.builder import Builder
 from onnxtool.rewrite.rules.base import cut, flipped, moved, rules
 from onnxtool.rewrite.tensor import Call, Tensor
@@ -71,9 +71,18 @@ def scan_as_loop(node: Call, op: Builder) -> list[Any]:
     return scan.finish(results if isinstance(results, list) else [results])
 
 
+def _no_rows(node: Call, op: Builder, stacked: Tensor) -> Tensor:
+    if any(node.get("scan_output_axes", [])):
+        node.decline("it takes no turn, and stacks its results along an inner axis")
+    sizes = [0, *map(stacked.length, range(1, stacked.rank))]
+    return op.empty(Tensor(op, "", helper.make_tensor_type_proto(dtype_of(stacked.type), sizes)))
+
+
 def _unrolled(node: Call, op: Builder, turns: int, states: list[Tensor], turn: Any) -> list[Tensor]:
-    if not 0 < turns <= MAX_TURNS:
-        node.decline(f"it does not take from 1 to {MAX_TURNS} turns")
+    if turns > MAX_TURNS:
+        node.decline(f"it takes more than {MAX_TURNS} turns")
+    if turns < 1:
+        return states + [y and _no_rows(node, op, y) for y in node.outputs[len(states) :]]
     rows = []
     for number in range(turns):
         results = turn(op.constant(number), states)

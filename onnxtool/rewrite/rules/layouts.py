@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from onnxtool.rewrite.builder import Builder
-from onnxtool.rewrite.rules.base import cut, floats_only, moved, rules
+from onnxtool.rewrite.rules.base import count_to, cut, floats_only, moved, rules
 from onnxtool.rewrite.rules.padding import window
 from onnxtool.rewrite.tensor import Call, Tensor
 
@@ -104,3 +104,30 @@ def overlap_add(node: Call, op: Builder) -> Tensor:
         y = op.Pad(y, [0] * (count + 4) + (strides - 1).tolist())
     y = cut(op, y, list(range(2, count + 2)), before, image + before)
     return op.Reshape(y, op.vector(op.size(columns, 0), op.size(columns, 1) / entries, image))
+
+
+@rules.register("Col2Im")
+def scatter_blocks(node: Call, op: Builder) -> Tensor:
+    """Compute where each entry of each block belongs, and add it there."""
+    columns, image, block = node.inputs
+    count = image.length(0)
+    pads = node.get("pads", [0] * 2 * count)
+    places = op.constant(np.zeros((1, 1), np.int64))  # entries × blocks
+    inside, area = op.Equal(places, 0), op.constant(1)
+    for axis in range(count):
+        size, width = op.Gather(image, axis), op.Gather(block, axis)
+        stride, dilation = (node.get(name, [1] * count)[axis] for name in ("strides", "dilations"))
+        blocks = (size + (pads[axis] + pads[axis + count] - 1) - (width - 1) * dilation) / stride + 1
+        own = op.Reshape(count_to(op, width) * dilation, [-1, 1, 1]) + (
+            count_to(op, blocks) * stride - pads[axis]
+        )
+        shape = op.vector(op.size(places, 0) * width, -1)
+        inside = op.Reshape(op.Unsqueeze(inside, [1, 3]) & ((own >= 0) & (own < size)), shape)
+        places, area = op.Reshape(op.Unsqueeze(places, [1, 3]) * size + own, shape), area * size
+    places = op.Reshape(
+        op.Where(inside, places, area), [1, -1]
+    )  # what falls on the pads goes to a spare place
+    rows = op.Reshape(columns, op.vector(-1, op.size(places, 1)))
+    zeros = op.Expand(op.constant(0, rows.dtype), op.vector(op.size(rows, 0), area + 1))
+    sums = op.ScatterElements(zeros, op.Expand(places, op.Shape(rows)), rows, axis=1, reduction="add")
+    return op.Reshape(cut(op, sums, 1, 0, area), op.vector(op.size(columns, 0), -1, image))
