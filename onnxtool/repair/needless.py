@@ -51,7 +51,9 @@ def _may_do(trial: Exam, best: Exam) -> bool:
     # The pieces count first, unless the step leaves nothing to the CPU.
     if not (new and old) or new[::-1] > old[::-1] or (new[0] and not old[0]):
         return False
-    return not judge.is_wrong(state.graph, trial.draft.expected, state.floor)
+    # What rounding could excuse is not for a step to give away, if the model with that step is closer.
+    closely = not judge.is_wrong(best.state.graph, best.draft.expected, best.state.floor, closely=True)
+    return not judge.is_wrong(state.graph, trial.draft.expected, state.floor, closely=closely)
 
 
 def _again(step: Step, state: State, rules: Registry) -> list[Step]:

@@ -57,6 +57,8 @@ class Options:
             before, after = [], before + after
         yield from jointly(before)
         single = [(i, move) for i, node in enumerate(twins) for move in self._moves(piece, node, fault, path)]
+        shifts = {move.opset: (i, move) for i, move in reversed(single)}  # each changes all the nodes
+        single = [option for option in single if not option[1].opset or option == shifts[option[1].opset]]
         for position, move in sorted(
             single, key=lambda o: (len(group) > 1 and o[1].keeps_op, not twins[o[0]].bodies)
         ):

@@ -34,6 +34,7 @@ from onnxtool.repair.recipe import applied
 from onnxtool.repair.result import FixResult, attributed
 from onnxtool.repair.search import Search
 from onnxtool.repair.state import State, Task, tasks, variants
+from onnxtool.repair.steady import steadied
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import rules as built_in
 from onnxtool.rewrite.moves import USUAL_OPSET, to_opset
@@ -181,6 +182,7 @@ class Repair:
                     for _ in range(MAX_ROUNDS * len(self._searches)):
                         if not (self._shortcut() or any(map(self._round, self._drafts[-1].exams))):
                             break
+                    any(self._steady(exam, last=True) for exam in self._drafts[-1].exams)
                     for search in self._searches.values():
                         self._join_pieces(search)
                     if (draft := self._drafts[-1]) is not start:
@@ -247,7 +249,10 @@ class Repair:
 
     def _round(self, exam: Exam) -> bool:
         """Mend the faults of one diagnosis. Returns whether anything changed."""
-        for task in exam.tasks:
+        if self._steady(exam, last=False):
+            return True
+        # An op that is missing must go in any case, and its rewrite may take the faults beside it along.
+        for task in sorted(exam.tasks, key=lambda task: bool(task.groups) and task.fault.cause != "op"):
             if (exam.judge, task.key) in self._declined:
                 continue
             try:
@@ -259,6 +264,11 @@ class Repair:
                 if any(not step.move.rule for step in proposal.steps):
                     break  # a change to the whole model outdates the diagnosis
         return self._drafts[-1] is not exam.draft
+
+    def _steady(self, exam: Exam, *, last: bool) -> bool:
+        if draft := steadied(exam, self._rules, last=last):
+            self._drafts.append(draft)
+        return bool(draft)
 
     def _join_pieces(self, search: Search) -> None:
         """A device may take a node only once the runtime has written it out, as a piece of its own."""
@@ -288,7 +298,7 @@ class Repair:
             raise Declined("the original has no result to keep. Change the inputs, or the model")
         if _came_back(task, draft.history):
             raise Declined("its rewrites lead back to it")
-        if task.fault.cause == "shape" and (step := self._wanted_sizes(search)):
+        if task.fault.cause in ("shape", "combination") and (step := self._wanted_sizes(search)):
             return [step]
         state, opset = draft.state, draft.state.graph.opsets.get("", USUAL_OPSET)
         left = {step.before.graph.opsets.get("", 0) for step in draft.history if step.move.opset}

@@ -17,7 +17,7 @@ from onnxtool.graph import schemas
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, opsets_of
 from onnxtool.graph.types import DTYPES, dtype_name, dtype_of, is_empty, is_float
-from onnxtool.rewrite import evaluate, masks, opsets, ranks, retype
+from onnxtool.rewrite import evaluate, masks, opsets, quantized, ranks, retype
 from onnxtool.rewrite.builder import Builder, Rule
 from onnxtool.rewrite.patterns import Reach, linking, pattern
 from onnxtool.rewrite.tensor import Call, Declined
@@ -57,6 +57,8 @@ _CAN_OVERFLOW = (
     "ReduceSum",
     "ReduceProd",
 )
+# Fast approximations of these tend to clamp their input, which turns NaN into a number.
+_KEEP_NAN = ("Exp", "Log", "Sqrt", "Erf", "Tanh", "Sigmoid", "Softplus", "Sin", "Cos")
 # The standard's bodies for these overflow or cancel their digits on some inputs, and the rules do not.
 _FRAGILE_BODIES = ("Softplus", "LayerNormalization", "GroupNormalization", "GeGLU")
 _EXACT_BODIES = ("Gelu",)  # whose rules only approximate
@@ -206,6 +208,13 @@ def barrier(node: Call, op: Builder) -> Any:
     return op.again(node, *(op.Max(x, x) if x and not x.is_constant else x for x in node.inputs))
 
 
+def around_nan(node: Call, op: Builder) -> Any:
+    """Keep NaN away from the node, and put it back into the result."""
+    x = node.inputs[0]
+    missing = op.IsNaN(x)
+    return op.Where(missing, x, op.again(node, op.Where(missing, 1, x)))
+
+
 def to_opset(now: int, opset: int) -> Move:
     change = f"{'Raise' if opset > now else 'Lower'} the opset from {now} to {opset}."
     return Move("opset", change, opset=opset, keeps_op=True)
@@ -269,29 +278,46 @@ def moves(
         return own + shifts + folding + rewrites + typed
     rare = [] if node.bodies else list(casts(node.op, dtypes, from_float32=False))
     apart = [replace(_move(barrier), keeps_op=True)] if cause == "combination" else []
+    if cause == "wrong-result" and node.op in _KEEP_NAN and not node.domain:
+        apart = [replace(_move(around_nan), keeps_op=True)]
     return (
         own + folding + _by_accuracy(node.op, built_in, body, built_in + body) + apart + rare[:2] + shifts[:1]
     )
 
 
+def _joint(rule: Rule, reach: Reach) -> Move:
+    return replace(_move(rule), reach=reach)
+
+
+def _patterns(rules: Registry) -> list[Move]:
+    found = [_joint(entry.handler, pattern(entry.op).reach) for entry in rules if "(" in entry.op]
+    return sorted(found, key=lambda move: _is_built_in(move.rule))
+
+
+def steadying(rules: Registry) -> list[Move]:
+    """The moves that may cure wrong numbers when they are made all over a model."""
+    constants = [
+        _joint(quantized.weights_in_uint8, quantized.signed_weights),
+        _joint(masks.milder_mask, masks.huge_masks),
+    ]
+    return [*(replace(move, keeps_op=True) for move in constants), *_patterns(rules)]
+
+
 def joint_moves(rules: Registry, cause: str) -> tuple[list[Move], list[Move]]:
     """The moves for several nodes together: those to try before the `moves` of one node, and those after."""
 
-    def joint(rule: Rule, reach: Reach) -> Move:
-        return replace(_move(rule), reach=reach)
-
     def retyped(rule: Rule, *dtypes: Any) -> Move:
-        return joint(rule, linking(lambda type_: any(retype.holds(dtype, type_) for dtype in dtypes)))
+        return _joint(rule, linking(lambda type_: any(retype.holds(dtype, type_) for dtype in dtypes)))
 
-    patterns = [joint(entry.handler, pattern(entry.op).reach) for entry in rules if "(" in entry.op]
-    always = [*sorted(patterns, key=lambda move: _is_built_in(move.rule)), joint(empty, linking(is_empty))]
+    qdq = _joint(quantized.in_qdq, quantized.operator_form)
+    always = [*_patterns(rules), _joint(empty, linking(is_empty))]
     bools = retyped(retype.truths_as_numbers, bool)
     if cause == "op":
-        return always, [bools]
-    rank, mask = joint(ranks.fewer_axes, linking(ranks.is_high)), joint(masks.milder_mask, masks.huge_masks)
+        return [*always, replace(qdq, reach=quantized.lacking_products)], [qdq, bools]
+    rank, mask = _joint(ranks.fewer_axes, linking(ranks.is_high)), _joint(masks.milder_mask, masks.huge_masks)
     int8, int32 = retyped(retype.in_int8, np.uint8), retyped(retype.in_int32, np.int64)
     wider = retyped(retype.bytes_in_int32, np.uint8, np.int8)
-    first = [mask] if cause == "precision" else [rank, int8]
+    first = [mask] if cause == "precision" else [rank, qdq, int8]
     return always + first, [move for move in (mask, bools, wider, int32, rank, int8) if move not in first]
 
 

@@ -28,7 +28,7 @@ _ZERO_POINTS = {
     "QLinearMatMul": {},
     "QLinearConv": {},
 }
-_KEEP_ORDER = """Reshape Transpose Squeeze Unsqueeze Flatten Identity Concat Split Slice Gather Expand Tile
+KEEP_ORDER = """Reshape Transpose Squeeze Unsqueeze Flatten Identity Concat Split Slice Gather Expand Tile
     DepthToSpace SpaceToDepth MaxPool Max Min""".split()  # noqa: SIM905
 
 
@@ -133,7 +133,7 @@ def in_int8(node: Call, op: Builder) -> Any:
             return op.constant((x.value ^ 128).view(np.int8))
         return op.forms.get(x.name) or op.cast(op.cast(x, np.int32) - 128, np.int8)
 
-    if node.domain or node.op not in (*_ZERO_POINTS, *_KEEP_ORDER):
+    if node.domain or node.op not in (*_ZERO_POINTS, *KEEP_ORDER):
         return op.again(node)
     inputs = list(node.inputs)
     for position, place in _ZERO_POINTS.get(node.op, {}).items():

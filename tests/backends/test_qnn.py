@@ -105,3 +105,10 @@ def test_fix_brings_a_model_onto_the_device_in_one_piece(tmp_path):
     assert result.ok and result.headline.endswith("at batch=2 only")
     left, pieces, _ = worker.call(directly, "qnn", str(result.save(tmp_path / "fixed.onnx"))).value
     assert (left, pieces) == ([], 1)
+
+
+def test_scores_that_tie_in_float16_are_chosen_before_their_sigmoid():
+    text = """g (float[1,8] x) => (float[1,2] y) <int64[1] k = {2}, float[8] box = {1, 2, 3, 4, 5, 6, 7, 8}>
+        { p = Sigmoid(x)\n score, best = TopK(p, k)\n b = Gather(box, best)\n y = Mul(b, score) }"""
+    result = ot.fix(parse(text), "qnn", inputs={"x": [[9.0, 0, 9.2, 1, 10, 2, 9.6, 9.4]]})
+    assert result.ok and list(result.steps["rule"]) == ["choose_before_squashing"]

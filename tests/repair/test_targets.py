@@ -11,7 +11,7 @@ from onnxtool.backends.placement import Place
 from onnxtool.cli.main import main
 from onnxtool.core.process import Outcome
 from onnxtool.experiment.reference import run_reference
-from tests.support import parse
+from tests.support import parse, trials
 
 FLATTEN = """g (float[n,m,3] x) => (float[n,k] y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
     s = Shape(x)\n b = Gather(s, zero)\n t = Concat <axis = 0> (b, rest)
@@ -196,3 +196,35 @@ def test_logic_that_no_input_wakes_is_tested_alone(right, table):
 
     result = ot.fix(parse(text), table("Abs", "Less", "And", "Where"), rules=rules_of(Equal=[rule]))
     assert len(result.history) == 1 and result.ok == right
+
+
+def test_new_nodes_keep_the_source_lines_of_those_that_they_replace(table):
+    model = parse(FLATTEN.replace("Relu(r)", "Softsign(r)"))
+    for line, node in enumerate(model.graph.node):
+        node.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=f'File "net.py", line {line}')
+    result = ot.fix(model, table("Reshape", "Max", "Neg", "Add", "Div"), shapes={"n": 2, "m": 4})
+    assert result.ok and len(result.history) > 2
+    first, *rest = result.model.nodes["source"]
+    assert first == "net.py:3" and set(rest) == {"net.py:4"}
+
+
+def test_a_missing_op_is_mended_before_the_faults_beside_it(tmp_path):
+    (tmp_path / "npu.csv").write_text(
+        "op,types\nQuantizeLinear,\nDequantizeLinear,\nMatMul,\nFlatten,float32\n"
+    )
+    text = """g (float[2,2] x) => (float[2,2] y)
+        <float s = {0.05}, uint8 z = {120}, uint8[2,2] w = {90, 140, 125, 160}> {
+        q = QuantizeLinear(x, s, z)\n f = Flatten(q)\n r = QLinearMatMul(f, s, z, w, s, z, s, z)
+        y = DequantizeLinear(r, s, z) }"""
+    result = ot.fix(parse(text), tmp_path / "npu.csv")
+    assert result.ok and list(result.steps["rule"]) == ["in_qdq"]
+
+
+def test_a_nan_that_the_backend_loses_is_put_back():
+    x = np.array([0.5, np.nan, -2], np.float32)
+    backend = ot.backend("openvino").at_its_best()
+    result = ot.fix(parse("g (float[3] x) => (float[3] y) { y = Exp(x) }"), backend, inputs={"x": x})
+    assert result.ok
+    assert np.allclose(
+        trials(backend).run(result.model.graph, {"x": x}).value["y"], np.exp(x), equal_nan=True
+    )

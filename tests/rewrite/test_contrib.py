@@ -209,7 +209,7 @@ def quantized_sum(tmp_path, rules=None):
 
 def test_ties_may_round_the_other_way(tmp_path):
     result = quantized_sum(tmp_path)
-    assert result.ok and result.steps["lossy"].all(), result
+    assert result.ok and result.steps["caveat"].str.contains("halfway").all(), result
 
 
 def test_a_wrong_way_to_round_is_not_taken_for_ties(tmp_path):

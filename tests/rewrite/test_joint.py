@@ -120,6 +120,19 @@ def test_dynamic_quantization_goes_back_to_float(x, w, product):
            f = Cast <to = 1> (p)\n y = Mul(f, both) }}"""
     graph = changed("back_to_float", "DynamicQuantizeLinear", text, tolerance=0.02)
     assert ops(graph) == [product.removesuffix("Integer")]
+    for fill in (None, 0.0, -2.0):
+        given = {} if fill is None else {"x": np.full(list(map(int, x.split(","))), fill)}
+        exact = changed("steps_in_floats", "DynamicQuantizeLinear", text, tolerance=1e-6, **given)
+        assert dtypes(exact) == {"float32", "bool"}
+
+
+@pytest.mark.parametrize("between", ["Flatten(p)", "Transpose(p)", "ReduceMax <keepdims = 0> (p, one)"])
+@pytest.mark.parametrize("choice", ["y, i = TopK(t, one)", "i = ArgMin(t)\n y = Neg(x)"])
+def test_scores_are_chosen_before_they_are_squashed(between, choice):
+    nodes = f"p = Tanh(x)\n t = {between}\n {choice}"
+    text = f"g (float[4,5] x) => (y, i) <int64[1] one = {{1}}> {{ {nodes} }}"
+    graph = changed("choose_before_squashing", "TopK" if "TopK" in choice else "ArgMin", text)
+    assert ops(graph)[-1] == "Tanh" if "TopK" in choice else "Tanh" not in ops(graph)
 
 
 ATTENDING = """g (float[2,4] x, bool[4] keep) => (float[2,4] y) <float zero = {0}, float low = {-3e38}>

@@ -9,13 +9,13 @@ from onnxtool.rewrite.rules.base import MICROSOFT, moved, rules, settings_of
 from onnxtool.rewrite.rules.quantization import TIES, warn_unrounded
 from onnxtool.rewrite.tensor import Array, Call, Tensor
 
-_QUANTIZED = ("Add", "Mul", "Where", "Sigmoid", "LeakyRelu", "Softmax", "GlobalAveragePool", "AveragePool")
+QUANTIZED = ("Add", "Mul", "Where", "Sigmoid", "LeakyRelu", "Softmax", "GlobalAveragePool", "AveragePool")
 
 
-@rules.register(*(f"QLinear{name}" for name in _QUANTIZED), domain=MICROSOFT)
+@rules.register(*(f"QLinear{name}" for name in QUANTIZED), domain=MICROSOFT)
 def qlinear(node: Call, op: Builder) -> Tensor:
     """Dequantize, compute in floats, and quantize."""
-    node.warn(TIES, lossy=np.float32)
+    node.warn(TIES)
     name = node.op.removeprefix("QLinear")
     first = int(name == "Where")  # its condition is not quantized
     end = first + (6 if name in ("Add", "Mul", "Where") else 3)
@@ -49,7 +49,7 @@ def quantized_gemm(node: Call, op: Builder) -> Tensor:
 @rules.register("QLinearConcat", domain=MICROSOFT)
 def qlinear_concat(node: Call, op: Builder) -> Tensor:
     """Dequantize, join, and quantize."""
-    node.warn(TIES, lossy=np.float32)
+    node.warn(TIES)
     parts = [op.DequantizeLinear(*node.inputs[start : start + 3]) for start in range(2, len(node.inputs), 3)]
     return op.QuantizeLinear(op.Concat(*parts, axis=node["axis"]), *node.inputs[:2])
 
@@ -70,6 +70,8 @@ def integer_product(node: Call, op: Builder) -> Tensor:
 def float_lstm(node: Call, op: Builder) -> list[Tensor]:
     """The standard LSTM, with the weights as floats."""
     warn_unrounded(node)
+    node.warn("The weights now take 32 bits each instead of 8.")
+    node.warn("On x86 without VNNI the original saturates, and a match can need a wider `tolerance`.")
     weights = []
     for codes, scale, zero in (node.inputs[1], *node.inputs[8:10]), (node.inputs[2], *node.inputs[10:12]):
         per_gate = len(codes.value), -1, 1

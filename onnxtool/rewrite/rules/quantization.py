@@ -67,24 +67,63 @@ def rounded_floats(node: Call, op: Builder) -> Tensor:
     return dequantize(node.changed([_steps(node.source("QuantizeLinear"), op), *node.inputs[1:]]), op)
 
 
-@rules.register("Mul(Cast(MatMulInteger|ConvInteger(DynamicQuantizeLinear)), Mul(DynamicQuantizeLinear))")
-def back_to_float(node: Call, op: Builder) -> Tensor:
-    """Multiply the floats themselves by the dequantized weights, in place of quantizing them as they come."""
+_DYNAMIC = "Mul(Cast(MatMulInteger|ConvInteger(DynamicQuantizeLinear)), Mul(DynamicQuantizeLinear))"
+
+
+def _dynamic_product(node: Call) -> tuple[Call, Tensor, Tensor]:
+    """The integer product that `node` scales, its input before it was quantized, and the weights' scale."""
     product, scales = node.source("Cast").source("MatMulInteger", "ConvInteger"), node.source("Mul")
     quantizer = product.source("DynamicQuantizeLinear")
-    quantized, weights, x_zero, zero = map(product.input, range(4))
     x_scale, scale = sorted(scales.inputs, key=lambda x: x.is_constant)
-    if [x and x.name for x in (quantized, x_scale, x_zero)] != [y.name for y in quantizer.outputs]:
+    used = product.input(0), x_scale, product.input(2)
+    if [x and x.name for x in used] != [y.name for y in quantizer.outputs]:
         node.decline("the scale and the zero point are not those of the quantized input")
+    return product, quantizer.inputs[0], scale
+
+
+def _multiplied(product: Call, op: Builder, x: Tensor, weights: Tensor) -> Tensor:
+    return op.Conv(x, weights, **settings_of(product)) if product.op == "ConvInteger" else x @ weights
+
+
+def _real_weights(product: Call, op: Builder, scale: Tensor) -> Tensor:
+    weights, zero = product.input(1), product.input(3)
     if scale.value.size > 1 and (product.op == "ConvInteger" or scale.rank > 1):
-        node.decline("the weights do not have one scale, or one for each column")
-    warn_unrounded(node)
-    x, axis = quantizer.inputs[0], 0 if product.op == "ConvInteger" else weights.rank - 1
+        product.decline("the weights do not have one scale, or one for each column")
+    axis = 0 if product.op == "ConvInteger" else weights.rank - 1
     factor, offset = np.broadcast_arrays(scale.value, zero.value if zero else np.zeros((), weights.dtype))
-    real = op.DequantizeLinear(
+    return op.DequantizeLinear(
         weights, op.constant(factor), op.constant(offset), axis=axis if factor.ndim else None
     )
-    return op.Conv(x, real, **settings_of(product)) if product.op == "ConvInteger" else x @ real
+
+
+@rules.register(_DYNAMIC)
+def back_to_float(node: Call, op: Builder) -> Tensor:
+    """Multiply the floats themselves by the dequantized weights, in place of quantizing them as they come."""
+    product, x, scale = _dynamic_product(node)
+    warn_unrounded(node)
+    return _multiplied(product, op, x, _real_weights(product, op, scale))
+
+
+@rules.register(_DYNAMIC)
+def steps_in_floats(node: Call, op: Builder) -> Tensor:
+    """Round to the same steps and multiply them as floats, with no 8-bit tensor in between."""
+    product, x, weights_scale = _dynamic_product(node)
+    weights, zero, conv = product.input(1), product.input(3), product.op == "ConvInteger"
+    low, high = op.Min(op.ReduceMin(x, keepdims=0), 0), op.Max(op.ReduceMax(x, keepdims=0), 0)
+    scale = op.Where(high > low, (high - low) / 255, 1)
+    offset = op.Round(-low / scale)
+    steps = op.Clip(op.Round(x / scale) + offset, 0, 255) - offset
+    if _can_round(weights, zero, conv=conv):
+        node.warn("Sums beyond 2²⁴ are rounded.", lossy=np.float32)
+    sums = _multiplied(product, op, steps, _centred(op, weights, zero, 0 if conv else -1, np.float32))
+    return sums * (scale * weights_scale)
+
+
+def _can_round(weights: Tensor, zero: Any, *, conv: bool) -> bool:
+    """Whether a sum of these weights times 8-bit numbers can pass the whole numbers that float32 holds."""
+    w = weights.value.reshape(len(weights.value), -1).T if conv else weights.value
+    sums = np.abs(w.astype(np.int32) - (zero.value if zero else 0)).sum(-min(w.ndim, 2))
+    return bool(sums.max(initial=0) * 255 > 2**24)
 
 
 def _centred(op: Builder, x: Tensor, zero: Any, axis: int, dtype: Any) -> Tensor:

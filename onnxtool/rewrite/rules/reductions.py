@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
@@ -82,6 +83,27 @@ def last_place(node: Call, op: Builder) -> Tensor:
         node.decline("it takes the first place already")
     x, axis = node.inputs[0], node["axis"]
     return op.size(x, axis) - 1 - op.again(node, flipped(op, x, axis), select_last_index=None)
+
+
+_SQUASHING = ("Sigmoid", "Tanh")
+# A rising function may just as well come after these.
+_PASSING = ("Reshape", "Flatten", "Transpose", "Squeeze", "Unsqueeze", "Slice", "Gather", "ReduceMax")
+
+
+@rules.register(f"TopK|ArgMax|ArgMin({'|'.join(_SQUASHING + _PASSING)})")
+def choose_before_squashing(node: Call, op: Builder) -> Any:
+    """Choose among the scores before Sigmoid or Tanh, which rounds the best ones to the same number."""
+    way = [node]
+    while way[-1].op not in _SQUASHING:
+        way.append(way[-1].source(*_SQUASHING, *_PASSING))
+        if way[-1].outputs[0].name != way[-2].inputs[0].name:
+            node.decline("its scores come from no Sigmoid or Tanh")
+    node.warn("Scores that were rounded to the same number are now told apart.")
+    *passed, squashing = way
+    results = squashing.inputs
+    for call in reversed(passed):
+        results = op.emit(call.changed([results[0], *call.inputs[1:]]))
+    return [op.node(squashing.op, results[0]), results[1]] if node.op == "TopK" else results
 
 
 @rules.register("ReduceSum")

@@ -1,0 +1,60 @@
+"""Mends wrong numbers that no single node explains, by a rewrite of every place that may cause them.
+
+Rounding that adds up, or a kernel that saturates a little in each layer, shows only in the whole model.
+"""
+
+from __future__ import annotations
+
+import contextlib
+
+from onnxtool.core import progress
+from onnxtool.core.registry import Registry
+from onnxtool.repair.draft import Draft, Exam
+from onnxtool.repair.recipe import applied
+from onnxtool.repair.state import State
+from onnxtool.repair.step import Step
+from onnxtool.rewrite import moves
+from onnxtool.rewrite.edit import DeclinedNodes
+from onnxtool.rewrite.tensor import Declined
+
+
+def steadied(exam: Exam, rules: Registry, *, last: bool) -> Draft | None:
+    """The draft after one more step that makes its numbers right, if there is such a step.
+
+    Until this is the `last` resort, only the moves that leave every op as it is are tried.
+    """
+    faults = exam.faults if last else exam.assessment.faults
+    wrong = [fault for fault in faults if fault.stage == "numbers" and fault.cause != "unknown"]
+    if not (wrong and exam.assessment.ran):
+        return None
+    steps = []
+    for move in moves.steadying(rules):
+        if last or move.keeps_op:
+            with contextlib.suppress(Declined):
+                steps.append(_everywhere(rules, exam.state, move, wrong[0].message))
+    for step in sorted(steps, key=lambda step: step.loss):
+        progress.report("Trying to mend the model as a whole")
+        after = exam.draft.after([step])
+        if not exam.judge.is_wrong(after.state.graph, after.expected, after.state.floor) and all(
+            map(_is_better, after.exams, exam.draft.exams)
+        ):
+            return after
+    return None
+
+
+def _everywhere(rules: Registry, state: State, move: moves.Move, why: str) -> Step:
+    nodes = [node for node in state.graph.nodes if not node.scope.in_function]
+    try:
+        return applied(rules, state, move, nodes, why)
+    except DeclinedNodes as declined:
+        assert move.reach
+        rest = [
+            node for node in move.reach(state.graph, state.types, nodes) if node.id not in declined.reasons
+        ]
+        return applied(rules, state, move, rest, why)
+
+
+def _is_better(new: Exam, old: Exam) -> bool:
+    """Whether it works, or at worst falls back no more than before."""
+    left = [sum(fault.stage == "placement" for fault in exam.assessment.faults) for exam in (new, old)]
+    return left[0] <= left[1] and all(fault.stage == "placement" for fault in new.faults)
