@@ -36,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 sys.stdout.flush()  # while a full disk can still change the status
         except OnnxToolError as error:
             said = "onnxtool: " + "\n".join(map(printable, str(error).split("\n")))
-        except KeyboardInterrupt:
-            said = "onnxtool: interrupted"
+        except KeyboardInterrupt as stop:
+            said = _found(stop) + "onnxtool: interrupted"
         except Exception:  # left to Python, the status would be 1, which says that the model has problems
             said = traceback.format_exc().rstrip()
         finally:
@@ -45,6 +45,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         with contextlib.suppress(OnnxToolError):
             print(said, file=sys.stderr)
     return 2
+
+
+def _found(stop: KeyboardInterrupt) -> str:
+    """What a search had found. It cannot go on from there, as it can in a notebook."""
+    from onnxtool.core.result import GO_ON
+
+    if (result := getattr(stop, "result", None)) is None:
+        return ""
+    result.notes = [note for note in result.notes if note != GO_ON]
+    return f"{result!r}\n\n"
 
 
 def _run(words: list[str]) -> int:

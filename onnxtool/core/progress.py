@@ -66,6 +66,25 @@ def log(text: str) -> None:
         on_log(text)
 
 
+class OutOfTime(Cancelled):
+    pass
+
+
+@contextmanager
+def within(seconds: float | None) -> Iterator[None]:
+    """Raise `OutOfTime` in the block, at its next checkpoint, once it has run for so long."""
+    outer, deadline = current(), time.monotonic() + (seconds or float("inf"))
+
+    def look() -> None:
+        if time.monotonic() > deadline:
+            raise OutOfTime
+        if outer.on_wait:
+            outer.on_wait()
+
+    with watching(replace(outer, on_wait=look)):
+        yield
+
+
 @contextmanager
 def unlogged() -> Iterator[None]:
     """Keep the output of side experiments out of the log that the user follows."""

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 JSON_VERSION = 1
+GO_ON = "Run it again to go on: what was measured is remembered until Python ends."
 
 
 class Result:
@@ -102,7 +103,7 @@ def interruptible(so_far: Callable[[], Result]) -> Iterator[None]:
     except (KeyboardInterrupt, Cancelled) as stop:
         result = so_far()
         result.ok, result.incomplete = False, True
-        result.notes.append("Run it again to go on: what was measured is remembered until Python ends.")
+        result.notes.append(GO_ON)
         shown = repr(result)
         # The last name is IPython's hook, which then prints no stack.
         vars(stop).update(result=result, __notes__=[shown], _render_traceback_=shown.splitlines)

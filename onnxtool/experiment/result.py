@@ -44,9 +44,14 @@ class FaultsResult(Result):
     def stopped(cls, setup: Setup, faults: Iterable[Fault], done: str) -> FaultsResult:
         """What a verb had found when it was interrupted. `done` is its participle, such as "checked"."""
         faults = list(faults)
-        rest = f" (incomplete): {count(len(rows_of(faults)), 'problem')} so far"
-        return FaultsResult(setup, faults, f"was only partly {done} on", rest=rest)
+        claim, rest = partly(done, faults)
+        return FaultsResult(setup, faults, claim, rest=rest)
 
     def to_dict(self) -> dict[str, Any]:
         facts = {"model": self.setup.model.name, "backend": self.backend, "version": self.version}
         return super().to_dict() | facts | {"together": self.together}
+
+
+def partly(done: str, faults: list[Fault]) -> tuple[str, str]:
+    """The `claim` and the `rest` of a verb that was interrupted."""
+    return f"was only partly {done} on", f" (incomplete): {count(len(rows_of(faults)), 'problem')} so far"

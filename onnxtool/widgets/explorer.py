@@ -289,7 +289,10 @@ class Explorer(Lasting, w.VBox):
 
     def _open_backend(self, name: str) -> None:
         self._session.open_backend(name)
-        self._bench.point_out(VERBS["check"], self.result)
+        if self.result is None:  # the overview did not wait for this one
+            self.check()
+        else:
+            self._bench.point_out(VERBS["check"], self.result)
 
     def _on_version(self, change: dict[str, Any]) -> None:
         if change["new"] != self._session.on_original:

@@ -179,7 +179,8 @@ class Session:
         backend = result.setup.backend
         plain = family(name) in catalog.names() and catalog.find(name).identity() == backend.identity()
         state = replace(self.state(runs=False), backend=name if plain else backend, flags="")
-        self.record("check", state, result)
+        if not result.incomplete:
+            self.record("check", state, result)
         self.change(backend=state.backend, flags="")
 
     def demand_one_backend(self) -> None:

@@ -138,7 +138,7 @@ def compiling(job: Job, model: Model, backend: Backend) -> Verdict:
         trials = trials_for(job, backend)
     verdict = compile_verdict(trials, graph)
     if verdict.status in ("refused", "crash"):
-        with contextlib.suppress(_OutOfTime), _within(job.options.timeout):
+        with contextlib.suppress(progress.OutOfTime), progress.within(job.options.timeout):
             faults = Diagnosis(trials, graph).run().faults
             together = {node.id for fault in faults if fault.nodes[1:] for node in fault.nodes}
             return _blame(verdict, graph, rows_of(faults), together)
@@ -178,18 +178,3 @@ def _blame(
     return replace(
         verdict, unsupported=tuple(sorted(unsupported)), other=tuple(sorted(other)), diagnosed=True
     )
-
-
-class _OutOfTime(Cancelled):
-    pass
-
-
-def _within(seconds: float | None) -> contextlib.AbstractContextManager[progress.Watcher]:
-    """Stop the block, at its next checkpoint, once it has run for so long."""
-    deadline = time.monotonic() + (seconds or float("inf"))
-
-    def look() -> None:
-        if time.monotonic() > deadline:
-            raise _OutOfTime
-
-    return progress.watching(replace(progress.current(), on_wait=look))

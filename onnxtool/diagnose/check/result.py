@@ -13,8 +13,9 @@ from onnxtool.core.display import count
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.diagnose.check.diagnosis import Diagnosis
-from onnxtool.experiment.result import FaultsResult
+from onnxtool.experiment.result import FaultsResult, partly
 from onnxtool.experiment.setup import Setup
+from onnxtool.model import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ _OF_THE_MODEL = {"shape": "open sizes", "opset": "the opset", "ir-version": "the
 class CheckResult(FaultsResult):
     """`ok`, `problems`, their `summary`, and the backend's `log` for the whole model."""
 
-    def __init__(self, setup: Setup, diagnosis: Diagnosis, seconds: float) -> None:
+    def __init__(self, setup: Setup, diagnosis: Diagnosis, seconds: float, *, stopped: bool = False) -> None:
         faults = diagnosis.faults
         self.predicted = setup.backend.predicts and all(fault.evidence == "table" for fault in faults)
         rest = None
@@ -36,7 +37,9 @@ class CheckResult(FaultsResult):
             claim = f"is predicted {'not to' if faults else 'to'} compile on"
         else:
             claim = "does not compile on" if faults else "compiles on"
-        claim, rest = diagnosis.fallbacks.claim(faults) or (claim, rest)
+        claim, rest = (
+            partly("checked", faults) if stopped else diagnosis.fallbacks.claim(faults) or (claim, rest)
+        )
         super().__init__(setup, faults, claim, [*diagnosis.notes, *setup.backend.notes], rest)
         self.placed = diagnosis.fallbacks.placement or Placement(setup.graph, [])  # for onnxtool's own parts
         self.findings.sort(key=lambda row: -1 if row.node is None else row.node)
@@ -55,9 +58,9 @@ class CheckResult(FaultsResult):
 class CheckResults(Result):
     """The checks of one model on several backends. `results["openvino"]` is one of them."""
 
-    def __init__(self, results: Sequence[CheckResult]) -> None:
+    def __init__(self, results: Sequence[CheckResult], model: Model) -> None:
         self.results = {result.backend: result for result in results}
-        self.model = results[0].model
+        self.model = model
         passed = sum(result.ok for result in results)
         headline = f"{self.model.name} compiles on {passed} of {count(len(results), 'backend')}"
         if loading := [r.backend for r in results if r.ok and r.setup.backend.refuses_late]:
@@ -96,10 +99,10 @@ class CheckResults(Result):
                     causes.setdefault((node.op, node.domain), Counter())[problem.cause] += 1
             table[name] = [
                 ", ".join(f"✘ {number} {cause}" for cause, number in causes.get(key, Counter()).items())
-                or "ok"
+                or ("?" if result.incomplete else "ok")
                 for key in zip(table["op"], table["domain"], strict=True)
             ]
-        failing = (table[list(self.results)] != "ok").any(axis=1)
+        failing = ~table[list(self.results)].isin(["ok", "?"]).all(axis=1)
         return table.loc[failing.sort_values(ascending=False, kind="stable").index].reset_index(drop=True)
 
     def to_dict(self) -> dict[str, Any]:
@@ -115,13 +118,15 @@ class Everywhere(CheckResults):
     """The checks on all installed backends. `failed` tells why some gave no verdict."""
 
     def __init__(
-        self, results: Sequence[CheckResult], failed: Mapping[str, str], left_out: list[str]
+        self, results: Sequence[CheckResult], model: Model, failed: Mapping[str, str], left_out: list[str]
     ) -> None:
-        super().__init__(results)
+        super().__init__(results, model)
         self._failed = failed
         self.notes = [note for result in results if result.ok for note in result.setup.backend.notes]
         if devices := [r.setup.backend.title() for r in results if r.setup.backend.accelerator]:
             self.notes.append(f"The placement is that on {' and '.join(devices)}.")
+        if slow := [result.backend for result in results if result.incomplete]:
+            self.notes.append(f"Not finished: {', '.join(slow)}. Check on one backend alone to give it time.")
         if left_out:
             self.notes.append(f"Not tried: {', '.join(left_out)}. `onnxtool backends` says why.")
 
@@ -136,12 +141,15 @@ class Everywhere(CheckResults):
 def _row(result: CheckResult) -> tuple[Any, ...]:
     if result.ok:
         verdict = "loads (not run)" if result.setup.backend.refuses_late else "compiles"
+    elif result.incomplete and not any(problem.op for problem in result.findings):
+        verdict = "could not tell"
     elif any(problem.stage != "placement" for problem in result.findings):
         verdict = "does not compile"
     else:
         verdict = "falls back" if any(problem.op for problem in result.findings) else "needs fixed sizes"
     obstacles = Counter(p.op or _OF_THE_MODEL.get(p.cause, f"the model ({p.cause})") for p in result.findings)
     in_the_way = ", ".join(f"{op} ×{n}" if n > 1 else op for op, n in obstacles.most_common())
+    in_the_way += ", …" if in_the_way and result.incomplete else ""
     share = result.placed.share if result.placed.places else None
     verdict += " (predicted)" if result.predicted else ""
     return result.backend, result.version, verdict, share, in_the_way

@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -6,6 +7,8 @@ import onnxtool as ot
 from onnxtool.backends import catalog
 from onnxtool.backends.onnx_mlir import launchers
 from onnxtool.cli.main import main
+from onnxtool.core import progress
+from onnxtool.diagnose.check import verb
 from tests.support import parse
 
 DET = parse("g (float[2,2] x) => (float y) { a = Relu(x)\n y = Det(a) }")
@@ -35,6 +38,40 @@ def test_each_installed_backend_has_a_row():
     ]
     assert not results.ok and results["openvino"].problems.op.tolist() == ["Det"]
     assert "Not tried: tract, onnx-mlir" in repr(results)
+
+
+class Stuck(ot.Backend):
+    name = "tract"
+
+    def attempt(self, graph, limits):
+        while True:
+            progress.checkpoint()
+            time.sleep(0.01)
+
+
+class Interrupted(Stuck):
+    def attempt(self, graph, limits):
+        raise KeyboardInterrupt
+
+
+def test_a_backend_that_hangs_does_not_hold_up_the_rest(monkeypatch):
+    ot.check(DET, "all")  # so that the others answer at once
+    monkeypatch.setitem(catalog._BUILT_IN, "tract", f"{__name__}:Stuck")
+    monkeypatch.setattr(verb, "OVERVIEW_SECONDS", 2)
+    results = ot.check(DET, "all")
+    assert results.backends.verdict.tolist() == ["compiles", "could not tell", "does not compile"]
+    assert "Not finished: tract" in repr(results) and set(results.ops["tract"]) == {"?"}
+
+
+def test_an_interrupt_keeps_the_verdicts_so_far(monkeypatch, tmp_path, capsys):
+    with pytest.raises(KeyboardInterrupt) as stop:
+        ot.check(DET, ["openvino", Interrupted(), "onnxruntime"])
+    assert stop.value.result.backends.verdict.tolist() == ["does not compile", "could not tell"]
+
+    monkeypatch.setitem(catalog._BUILT_IN, "tract", f"{__name__}:Interrupted")
+    assert main(["check", str(ot.load(DET).save(tmp_path / "det.onnx")), "-b", "all"]) == 2
+    said = capsys.readouterr().err
+    assert all(word in said for word in ("compiles", "could not tell", "not checked")) and "go on" not in said
 
 
 def test_a_backend_that_cannot_read_the_format_stops_no_other(tmp_path, capsys):
