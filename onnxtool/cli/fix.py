@@ -9,9 +9,9 @@ from onnxtool.cli.compare import add_run_options, run_options
 def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
     common.add_backend(parser, several=True)
-    parser.add_argument("-o", "--out", metavar="FILE", help="where to write the model, once it works")
+    parser.add_argument("-o", "--out", metavar="FILE", help="where to write the model, once it is proven")
     parser.add_argument(
-        "--partial", action="store_true", help="write it even if problems are left or it is not fully tested"
+        "--partial", action="store_true", help="write it even if problems are left or the proof is incomplete"
     )
     add_run_options(parser)
     common.add_json(parser)

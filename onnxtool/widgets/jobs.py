@@ -149,6 +149,6 @@ class JobBar(Panel):
     def _tell(self, watcher: progress.Watcher, state: str, text: str, fraction: float | None = None) -> None:
         with self._lock, self._showing_errors(), self.hold_sync():
             if watcher is self._watcher:  # a job that was replaced has no more say
-                ok = getattr(self.result, "ok", None)
+                ok = getattr(self.result, "ok", None) if getattr(self.result, "_is_verdict", True) else None
                 self._ok = None if ok is None else bool(ok)
                 self.message, self._fraction, self.state = text, fraction, state

@@ -84,9 +84,9 @@ class Steps(Lasting, w.VBox):
         self._path.observe(lambda _: self._withdraw(), "value")
         self._table = _ProblemTable(wrap="message")
         self._table.observe(self.job.guard(self._row_chosen), "selected")
-        self._offer, self._pictures, self._reproducer, self._proof, self._done, self._written, self._code = (
+        self._offer, self._pictures, self._reproducer, self._notes, self._done, self._written, self._code = (
             w.HTML().add_class(f"ot-{name}")
-            for name in ("offer", "pictures", "reproducer", "proof", "done", "written", "code")
+            for name in ("offer", "pictures", "reproducer", "tested", "done", "written", "code")
         )
         self._choices = w.HBox([self._apply, self._skip]).add_class("ot-toolbar")
         self._saving = w.HBox([self._path, save]).add_class("ot-toolbar").add_class("ot-saving")
@@ -98,7 +98,7 @@ class Steps(Lasting, w.VBox):
             self._offer,
             self._choices,
             self._pictures,
-            self._proof,
+            self._notes,
             self._done,
             self._saving,
             self._asking,
@@ -228,7 +228,7 @@ class Steps(Lasting, w.VBox):
             untested = _ON_ORIGINAL if session.on_original else _UNTESTED
             self._table.empty = untested if result is None else "No problem is left."
             self._undo.disabled, self._find.button_style = not history, "primary" if result is None else ""
-            self._proof.value = "" if result is None else _proof(result)
+            self._notes.value = "" if result is None else _notes(result)
             steps = (_done(step, self._drawn.get(step, "")) for step in history)
             self._done.value = _section("Steps so far", *steps) if history else ""
             visible(self._saving, history)
@@ -242,9 +242,9 @@ class Steps(Lasting, w.VBox):
         findings = self.findings
         frame = problems_table(findings)
         frame["op"] = [problem.op or "(model)" for problem in findings]
-        frame["name"] = [problem.source or problem.name or problem.output or "" for problem in findings]
+        frame["where"] = [problem.source or problem.name or problem.output or "" for problem in findings]
         frame["state"] = ["skipped" if _identity(problem) in self._skipped else "" for problem in findings]
-        columns = ["op", "cause", "name", *(["state"] if frame["state"].any() else []), "message"]
+        columns = ["op", "cause", "where", *(["state"] if frame["state"].any() else []), "message"]
         self._table.frame = frame[columns] if findings else None
 
     def _forget_pick(self) -> None:
@@ -347,10 +347,10 @@ def _done(step: Step, drawn: str) -> str:
     return f"<details><summary>{title}</summary>{why}{_caveat(step)}{drawn}</details>"
 
 
-def _proof(result: FixResult) -> str:
+def _notes(result: FixResult) -> str:
     shown = result.ok or result.history or any(note.startswith("No rewrite") for note in result.notes)
     return (
-        _section("Proof", *(_paragraph(note, "ot-quiet") for note in result.notes))
+        _section("What was tested", *(_paragraph(note, "ot-quiet") for note in result.notes))
         if shown and result.notes
         else ""
     )

@@ -11,8 +11,8 @@ from onnxtool.widgets.tabs import NodeTable, Switch
 
 class TimePage(Switch):
     def __init__(self) -> None:
-        self.nodes = NodeTable(wrap="name", empty="No node took any time.")
-        self.ops, self.kernels = Table(), NodeTable(wrap="kernel")
+        self.nodes = NodeTable(empty="No node took any time.")
+        self.ops, self.kernels = Table(), NodeTable()
         self.notes = Log(title="How to read it").add_class("ot-aside")
         parts = {"Hottest nodes": self.nodes, "By op": self.ops, "Kernels": self.kernels}
         super().__init__(parts, linked=[self.nodes, self.kernels])
@@ -20,13 +20,17 @@ class TimePage(Switch):
 
     def show(self, result: ProfileResult) -> None:
         nodes, kernels = result.nodes[result.nodes["kernel"].notna()], result.kernels
-        nodes = nodes.assign(name=[result.model.graph.nodes[number].label for number in nodes["id"]])
-        columns = ["op", "%", "ms", "spread", "inferred"]
-        self.nodes.show(for_reading(nodes, [*columns, "source", "name"]), nodes["id"].tolist())
+        labels = [result.model.graph.nodes[number].label for number in nodes["id"]]
+        nodes = nodes.assign(where=nodes["source"].where(nodes["source"].notna(), labels))
+        self.nodes.show(
+            for_reading(nodes, ["op", "%", "ms", "where", "spread", "inferred"]), nodes["id"].tolist()
+        )
         self.ops.frame = for_reading(result.ops, ["op", "%", "ms", "count"])
         hotter = {number: rank for rank, number in enumerate(result.nodes["id"])}
         self.kernels.show(
-            for_reading(kernels, [*columns, "cycles", "nodes", "kernel", "device"]),
+            for_reading(
+                kernels, ["op", "%", "ms", "kernel", "spread", "inferred", "cycles", "nodes", "device"]
+            ),
             [min(ids, key=hotter.__getitem__, default=None) for ids in kernels["nodes"]],
         )
         self.notes.show("\n".join(result.notes))

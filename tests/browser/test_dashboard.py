@@ -36,6 +36,12 @@ def test_the_dashboard_fills_and_opens_a_model(notebook, tmp_path):
     expect(output.locator('.ot-box.ot-bad[data-node="1"]')).to_be_visible()
 
 
+def test_the_dashboard_shows_before_its_first_result(notebook):
+    output = notebook.run("from onnxtool.widgets.dashboard import Dashboard\nDashboard()")
+    expect(output.get_by_role("button", name="Ops")).to_be_visible()  # the last thing that its script draws
+    expect(output.locator(".ot-error:visible")).to_have_count(0)
+
+
 def test_the_matrix_is_searched(notebook):
     output = notebook.run(
         "import onnxtool as ot\nview = ot.matrix('openvino', ops='Abs Det').explore()\nview"

@@ -20,6 +20,7 @@ from onnxtool.model import Model
 if TYPE_CHECKING:
     import pandas as pd
 
+_NAMED_OPS = 5
 _OF_THE_MODEL = {"shape": "open sizes", "opset": "the opset", "ir-version": "the IR version"}
 
 
@@ -148,13 +149,16 @@ def _row(result: CheckResult) -> tuple[Any, ...]:
     else:
         verdict = "falls back" if any(problem.op for problem in result.findings) else "needs fixed sizes"
     obstacles = Counter(p.op or _OF_THE_MODEL.get(p.cause, f"the model ({p.cause})") for p in result.findings)
-    in_the_way = ", ".join(f"{op} ×{n}" if n > 1 else op for op, n in obstacles.most_common())
-    in_the_way += ", …" if in_the_way and result.incomplete else ""
+    in_the_way = ", ".join(f"{op} ×{n}" if n > 1 else op for op, n in obstacles.most_common(_NAMED_OPS))
+    if len(obstacles) > _NAMED_OPS or (obstacles and result.incomplete):
+        in_the_way += ", …"
     share = result.placed.share if result.placed.places else None
     verdict += " (predicted)" if result.predicted else ""
     return result.backend, result.version, verdict, share, in_the_way
 
 
 def _attributed(problem: Problem, result: CheckResult) -> Problem:
-    """A table's messages already say whose they are."""
-    return problem if result.predicted else replace(problem, message=f"{result.backend}: {problem.message}")
+    """Unless its message already says whose it is, as a table's do."""
+    if result.predicted or problem.message.startswith(f"{result.backend} "):
+        return problem
+    return replace(problem, message=f"{result.backend}: {problem.message}")

@@ -1,5 +1,6 @@
-"""Structure and attribution. No test depends on how long anything takes."""
+"""Structure and attribution. No test depends on the speed of the machine."""
 
+import itertools
 import json
 import math
 import sys
@@ -62,6 +63,9 @@ def test_a_huge_product_is_the_hottest(name):
     assert len(result.latencies) == 7 and result.spread >= 0
     assert result.nodes.id[0] == HUGE and result.ops.op[0] == "MatMul"
     assert result.nodes.spread.isna()[0] == (name == "tract")
+    # Wide enough for a busy machine, and narrow enough for a wrong unit or a sum over all the runs.
+    again = (ot.profile(LOPSIDED, name, runs=7) for _ in range(3))
+    assert any(1 / 3 < each.kernel_seconds / each.seconds < 3 for each in itertools.chain([result], again))
 
 
 def test_ir_and_another_interpreter(tmp_path):
