@@ -27,6 +27,10 @@ checked = subprocess.run(
 assert checked.returncode == 1
 assert [row["name"] for row in json.loads(checked.stdout)["problems"]] == ["/blur/Conv", "/features/Pad"]
 
+assert ot.fix(ot.samples.load("unet"), "openvino", inputs=ot.samples.inputs("unet")).ok
+for target in ("iree", "opencv", "tract", "tvm"):  # Binder's
+    assert ot.compare(ot.samples.load("classifier"), target, shapes={"batch": 1}).ok, target
+
 subprocess.run(["onnxtool", "show", model, "-o", "model.svg"], check=True)
 assert "Conv" in Path("model.svg").read_text()
 subprocess.run(["onnxtool", "lab", "--copy-only"], check=True)
