@@ -1,9 +1,12 @@
 """ONNX Runtime with a known flaw planted in it, for the kinds of fault that no real backend shows on cue."""
 
+import io
+
 import onnx
 from onnx import helper
 
 from onnxtool.backends.onnxruntime.backend import OnnxRuntime
+from onnxtool.backends.references import Evaluator
 
 
 class Flawed(OnnxRuntime):
@@ -104,3 +107,17 @@ class Narrow(OnnxRuntime):
         graph = model.graph
         model.graph.CopyFrom(helper.make_graph(nodes, "g", graph.input, graph.output, graph.initializer))
         return self.driver.load(model.SerializeToString(), **self.settings() | {"level": "ORT_DISABLE_ALL"})
+
+
+class Half(Evaluator):
+    """Computes a float32 model in float16 throughout, as an NPU does, with numpy's arithmetic."""
+
+    name, precision = "half", "float16"
+
+    def load(self, path):
+        from onnxruntime.transformers.float16 import convert_float_to_float16
+        from onnxruntime.transformers.onnx_model import OnnxModel
+
+        model = convert_float_to_float16(onnx.load(path), keep_io_types=True, min_positive_val=6e-8)
+        OnnxModel.graph_topological_sort(model.graph)
+        return super().load(io.BytesIO(model.SerializeToString()))

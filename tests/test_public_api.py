@@ -49,6 +49,8 @@ def examples():
         "check(…, [several])": ot.check(model, ["onnxruntime"]),
         "compile(…)": ot.compile(model, "onnxruntime"),
         "compare(…)": ot.compare(model, "onnxruntime"),
+        "compare(…, original=…)": ot.compare(model, "onnxruntime", original=model),
+        "fix(…, original=…)": ot.fix(model, "onnxruntime", original=model),
         "profile(…)": ot.profile(model, "onnxruntime", runs=1),
         "reduce(…)": reduced,
         "reproducer": reduced.reproducers[0],

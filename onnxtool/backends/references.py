@@ -139,5 +139,6 @@ def as_typed(runner: Backend, results: Mapping[Value, Any], graph: Graph) -> dic
             if (
                 dtype := dtype_of(value.declared) or dtype_of(graph.types.get(value))
             ) in DTYPES.values() and isinstance(item, np.ndarray):
-                typed[value] = item.astype(onnx.helper.tensor_dtype_to_np_dtype(dtype), copy=False)
+                with np.errstate(over="ignore"):
+                    typed[value] = item.astype(onnx.helper.tensor_dtype_to_np_dtype(dtype), copy=False)
     return typed

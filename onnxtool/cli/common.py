@@ -74,7 +74,9 @@ def add_shapes(parser: argparse.ArgumentParser) -> None:
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--inputs", metavar="PATH", help="an .npz file or an ONNX test-data folder; the rest is made up"
+        "--inputs",
+        metavar="PATH",
+        help="an .npz file, a folder of them, or an ONNX test-data folder; the rest is made up",
     )
     add_shapes(parser)
     parser.add_argument("--seed", type=int, default=0, help="for the inputs that are made up (default: 0)")

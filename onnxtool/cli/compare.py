@@ -28,6 +28,12 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     common.add_limits(parser)
 
 
+def add_original(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--original", metavar="MODEL", help="the model that this one was quantized or converted from"
+    )
+
+
 def run_options(args: argparse.Namespace) -> dict[str, Any]:
     names = ("inputs", "seed", "reference", "tolerance", "timeout", "memory")
     return {name: getattr(args, name) for name in names} | {"shapes": dict(args.shape)}
@@ -56,8 +62,12 @@ def _import(module: str) -> None:
 def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
     common.add_backend(parser)
+    add_original(parser)
     add_run_options(parser)
     parser.add_argument("--errors", action="store_true", help="also print the error of every tensor")
+    parser.add_argument(
+        "--sensitivity", action="store_true", help="also print what each narrow node does to the outputs"
+    )
     common.add_json(parser)
 
 
@@ -66,9 +76,12 @@ def run(args: argparse.Namespace) -> int:
         from onnxtool.core.display import text_table
         from onnxtool.diagnose.compare.verb import compare
 
-    result = compare(args.model, common.backend(args), **run_options(args))
+    result = compare(args.model, common.backend(args), original=args.original, **run_options(args))
     status = common.finish(result, args)
     if args.errors and not args.json:
         table = result.errors.drop(columns="name")
+        print("\n" + text_table(table, rows=len(table)))
+    if args.sensitivity and not args.json:
+        table = result.sensitivity.drop(columns="name")
         print("\n" + text_table(table, rows=len(table)))
     return status

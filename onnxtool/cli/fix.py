@@ -3,16 +3,17 @@
 import argparse
 
 from onnxtool.cli import common
-from onnxtool.cli.compare import add_run_options, run_options
+from onnxtool.cli.compare import add_original, add_run_options, run_options
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
     common.add_model(parser)
     common.add_backend(parser, several=True)
-    parser.add_argument("-o", "--out", metavar="FILE", help="where to write the model, once it is proven")
+    parser.add_argument("-o", "--out", metavar="FILE", help="where to write the model, once it has passed")
     parser.add_argument(
-        "--partial", action="store_true", help="write it even if problems are left or the proof is incomplete"
+        "--partial", action="store_true", help="write it even if problems are left or a test is missing"
     )
+    add_original(parser)
     add_run_options(parser)
     common.add_json(parser)
 
@@ -22,9 +23,11 @@ def run(args: argparse.Namespace) -> int:
     from onnxtool.repair.fix import fix
 
     model = load(args.model)
+    original = load(args.original) if args.original else None
+    model.graph.protect(original.graph.files if original else [])
     if args.out:
         model.graph.output(args.out, external_data=model.graph.has_sidecar)  # refuses before the slow work
-    result = fix(model, common.backend(args), **run_options(args))
+    result = fix(model, common.backend(args), original=original, **run_options(args))
     if args.out and (result.ok or args.partial):
         result.notes.append(f"Wrote {result.save(args.out)}.")
     elif args.out:

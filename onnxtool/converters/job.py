@@ -61,6 +61,7 @@ class Job:
         self.options = dict(options)  # every option of the converter, the defaults too
         self.mapped: dict[int, Mapped] = {}  # by node id
         self.notes: list[str] = []
+        self.outcome = ""  # what the headline says of the result, such as "in float16"
         self.untested = ""  # what the headline must add, such as "its numbers were not tested"
         self.text: str | None = None  # the result as a person reads it, if it is text
         self.value: Any = None  # what `write` returned

@@ -1,30 +1,28 @@
-"""ONNX to another opset."""
+"""ONNX to another opset, or to half precision."""
 
 from __future__ import annotations
 
-from functools import partial
 from numbers import Integral
 from typing import Annotated
 
 import onnx
 
 from onnxtool.converters.base import Converter
+from onnxtool.converters.half_precision import Half, in_half_precision
 from onnxtool.converters.job import ConversionError, Job
 from onnxtool.converters.same_numbers import Inputs, demand_same_numbers
 from onnxtool.core.errors import InputError
 from onnxtool.core.problems import Problem
 from onnxtool.graph import mend, text
-from onnxtool.graph.analysis.constants import computed_constants
-from onnxtool.graph.analysis.declared import believable
 from onnxtool.graph.analysis.validation import faults, node_fault, onnx_objection
 from onnxtool.graph.graph import Graph
-from onnxtool.rewrite import edit, moves
-from onnxtool.rewrite.rules import rules
+from onnxtool.rewrite import edit
+from onnxtool.rewrite.shift import at_opset
 from onnxtool.rewrite.tensor import Declined
 
 
 class ToOpset(Converter):
-    """ONNX at another opset. A node that the new one lacks is rewritten, with the rules of `fix`."""
+    """ONNX at another opset, with the rules of `fix` for the ops that it lacks, or in half precision."""
 
     name = target = "onnx"
     suffix = ".onnx"
@@ -42,8 +40,12 @@ class ToOpset(Converter):
         job: Job,
         *,
         opset: Annotated[int | None, "the ONNX opset to write"] = None,
+        precision: Annotated[Half | None, "the format for every node that the outputs allow it for"] = None,
+        tolerance: Annotated[float | None, "the error that `precision` may cause, such as 0.01"] = None,
         inputs: Inputs = None,
     ) -> None:
+        if tolerance is not None and precision is None:
+            raise InputError("`tolerance` is the error that a `precision` may cause. Give that too.")
         source = graph = job.model.graph
         if opset is not None and source.opsets.get("", opset) != opset:
             shifted = _shifted(source, int(opset))
@@ -56,15 +58,15 @@ class ToOpset(Converter):
             for node in source.nodes:
                 if twin := made.get(node.output):
                     job.link(node, twin.label, text.node_text(graph, twin), handler="opset shift")
+        if precision is not None:
+            graph = in_half_precision(job, graph, precision, inputs, tolerance)
         graph.write(job.path)
 
 
 def _shifted(source: Graph, opset: int) -> edit.Edit:
     graph = mend.sorted_nodes(source)
-    believed = believable(graph)
-    facts = edit.Facts.of(believed.types, computed_constants(believed, believed.types))
     try:
-        shifted = edit.shift(graph, facts, opset, partial(moves.fallbacks, rules))
+        shifted = at_opset(graph, opset)
     except edit.DeclinedNodes as declined:
         reasons = {graph.nodes[number].output: reason for number, reason in declined.reasons.items()}
         guilty = [node for node in source.nodes if node.output in reasons]

@@ -37,7 +37,7 @@ class ConvertResult(Result):
             kinds = {job.model.graph.nodes[number].op for number in job.mapped}
             tally = f": {count(len(job.mapped), 'node')} of {count(len(kinds), 'op')} mapped"
         verdict = "was converted" if ok else "cannot be converted"
-        headline = f"{job.model.name} {verdict} to {job.converter.target}{tally}"
+        headline = f"{job.model.name} {verdict} to {job.converter.target}{job.outcome if ok else ''}{tally}"
         if ok and job.untested:
             headline += f", but {job.untested}"
         super().__init__(ok, headline, job.findings, job.notes)

@@ -23,7 +23,10 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.types import DTYPES
 
-Inputs = Annotated[Any, "an .npz file or test-data folder, on which the result is tested against its source"]
+Inputs = Annotated[
+    Any,
+    "an .npz file, a folder of them or a test-data folder, on which the result is tested against its source",
+]
 Outputs = dict[str, Any]
 
 

@@ -25,14 +25,13 @@ from onnxtool.experiment.inputs.coverage import Untested, untested
 from onnxtool.experiment.inputs.given import given_samples
 from onnxtool.experiment.inputs.seeded import Recipe
 from onnxtool.experiment.inputs.workable import Sampler, redrawn, runs_well
+from onnxtool.experiment.scores import Metric
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
-from onnxtool.graph.sizes import Shapes, with_shapes
-from onnxtool.graph.types import is_float
+from onnxtool.graph.sizes import Shapes, symbols, with_shapes
+from onnxtool.graph.types import is_float, static_shape
 from onnxtool.model import Model, load
-
-Metric = Callable[[dict[str, Any], dict[str, Any]], Any]
 
 
 class Setup:
@@ -148,6 +147,27 @@ class Setup:
         twin.untested = Untested()
         twin.metric = None  # it is about the outputs of the whole model
         twin.samples = [dict(sample or {}) for sample in (feeds, *more)]
+        return twin
+
+    def of_original(self, original: Any, shapes: Shapes | None) -> Setup:
+        """The same options for the model that this one was converted from, at the sizes that this one has."""
+        twin = copy.copy(self)
+        twin.model = load(original)
+        twin.graph, twin.notes = twin.model.graph, []
+        named = {value.name: value for value in self.graph.inputs}
+        fixed = {
+            value.name: shape
+            for value in twin.graph.inputs
+            if value.name in named
+            and static_shape(value.declared) is None
+            and (shape := static_shape(named[value.name].declared)) is not None
+        }
+        known = {*symbols(twin.graph), *(value.name for value in twin.graph.inputs)}
+        if sizes := {name: size for name, size in (shapes or {}).items() if name in known} | fixed:
+            twin.graph = with_shapes(twin.graph, sizes)
+        for cached in ("samples", "_samplers", "untested", "references", "_usual_references"):
+            vars(twin).pop(cached, None)
+        twin.demand_weights("run")
         return twin
 
     def on(self, backend: Backend, feeds: Feeds) -> Setup:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,20 +14,21 @@ from onnxtool.core.errors import OutputError
 from onnxtool.graph.index import Value
 
 IN_MEMORY = 128 << 20
-_SMALL = 4 << 10
+_SMALL = 1 << 10
 
 
-class Values(MutableMapping[Value, Any]):
-    def __init__(self) -> None:
-        self._items: dict[Value, Any] = {}
+class Values(MutableMapping[Any, Any]):
+    def __init__(self, in_memory: int | None = None) -> None:
+        self._room = IN_MEMORY if in_memory is None else in_memory
+        self._items: dict[Hashable, Any] = {}
         self._held = 0
         self._file: Path | None = None
         self.largest = 0  # the bytes of the largest array so far
 
-    def __setitem__(self, value: Value, item: Any) -> None:
+    def __setitem__(self, value: Hashable, item: Any) -> None:
         size = item.nbytes if isinstance(item, np.ndarray) else 0
         self.largest = max(self.largest, size)
-        if size > _SMALL and self._held + size > IN_MEMORY and item.dtype != object:
+        if size > _SMALL and self._held + size > self._room and item.dtype != object:
             item = self._spill(item)
         else:
             self._held += size
@@ -45,7 +46,7 @@ class Values(MutableMapping[Value, Any]):
             ) from error
         return _Spilled(offset, array.dtype, array.shape)
 
-    def __getitem__(self, value: Value) -> Any:
+    def __getitem__(self, value: Hashable) -> Any:
         item = self._items[value]
         if isinstance(item, _Spilled) and self._file:
             flat = np.fromfile(self._file, item.dtype, math.prod(item.shape), offset=item.offset)
@@ -69,7 +70,7 @@ class Values(MutableMapping[Value, Any]):
     def __delitem__(self, value: Value) -> None:
         del self._items[value]
 
-    def __iter__(self) -> Iterator[Value]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self._items)
 
     def __len__(self) -> int:

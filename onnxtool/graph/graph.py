@@ -20,7 +20,7 @@ from onnxtool.graph import walk
 from onnxtool.graph.index import Index, Node, Scope, Value, in_order, opsets_of
 from onnxtool.graph.io import wire
 from onnxtool.graph.io.sidecars import ModelOutput
-from onnxtool.graph.io.weights import Weights, location
+from onnxtool.graph.io.weights import STASHED, Weights, location
 
 Format = Literal["onnx", "openvino"]
 
@@ -107,7 +107,8 @@ class Graph(abc.ABC):
     @property
     def has_sidecar(self) -> bool:
         """Whether some weights lie in a file beside the model's."""
-        return any(location(tensor) not in (None, wire.IN_SOURCE) for tensor in walk.tensors(self.proto))
+        places = filter(None, map(location, walk.tensors(self.proto)))
+        return any(not place.startswith((wire.IN_SOURCE, STASHED)) for place in places)
 
     def protect(self, paths: Iterable[Path]) -> Self:
         """Count these among the `files`, also of every graph that shares these weights."""

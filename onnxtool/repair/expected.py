@@ -17,10 +17,11 @@ from onnxtool.core import progress
 from onnxtool.core.errors import ModelError
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare import not_finite
-from onnxtool.diagnose.compare.outputs import OutputTest, passes
+from onnxtool.diagnose.compare.outputs import OutputTest
 from onnxtool.experiment.closeness import Difference, worst
 from onnxtool.experiment.excerpt import Excerpts
-from onnxtool.experiment.setup import Metric, Setup
+from onnxtool.experiment.scores import Metric, passes
+from onnxtool.experiment.setup import Setup
 from onnxtool.experiment.trace import PATIENCE, trace_reference
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph import mend

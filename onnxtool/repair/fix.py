@@ -1,4 +1,4 @@
-"""`fix`: an equivalent model that works on a backend, with the proof."""
+"""`fix`: an equivalent model that works on a backend, with the tests that show it."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ from typing import Any
 from onnxtool.core import progress
 from onnxtool.core.registry import Registry
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.experiment.setup import Metric
+from onnxtool.experiment.scores import Metric
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph.sizes import Shapes
+from onnxtool.precision.samples import Ends, first_sample
+from onnxtool.repair.accuracy import regain_accuracy
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.session import Repair
 
@@ -17,6 +20,7 @@ def fix(
     model: Any,
     backend: Any,
     *,
+    original: Any = None,
     inputs: Any = None,
     shapes: Shapes | None = None,
     seed: int = 0,
@@ -32,18 +36,23 @@ def fix(
     A list of backends gives one model for them all. `inputs`, `seed`, `reference` and `tolerance` are those
     of `compare`. `shapes` fixes sizes in the model, by symbol or by input; without it, a backend that needs
     fixed sizes gets those of the inputs. `rules` stands in for `onnxtool.rules`.
+
+    With an `original`, `model` is a converted form of it, and the fewest nodes go back to the original's.
     """
+    options: dict[str, Any] = {"shapes": shapes, "seed": seed, "reference": reference}
+    options |= {"timeout": timeout, "memory": memory}
+    test: dict[str, Any] = {"inputs": inputs, "tolerance": tolerance, "metric": metric}
     with progress.shown():
-        return Repair(
-            model,
-            backend,
-            inputs=inputs,
-            shapes=shapes,
-            seed=seed,
-            reference=reference,
-            tolerance=tolerance,
-            metric=metric,
-            rules=rules,
-            timeout=timeout,
-            memory=memory,
-        ).finish()
+        if original is None:
+            return Repair(model, backend, rules=rules, **options, **test).finish()
+        backends = backend if isinstance(backend, list | tuple) and backend else [backend]
+        setup = Setup(model, backends[0], **options, **test)
+        before = setup.of_original(original, shapes)
+        sample = Ends(setup.graph, before.graph).feeds(first_sample(before))
+        repair = Repair(setup.model, backend, inputs=sample, rules=rules, **options)
+        if repair.is_refused and (result := repair.finish()).proof["compiled"] is False:
+            return result
+        if (graph := repair.model.graph) is not setup.graph:
+            before = setup.about(graph).of_original(before.model, shapes)
+            before.metric = metric
+        return regain_accuracy(setup, before, repair.backends, repair.history)

@@ -19,7 +19,8 @@ from onnxtool.diagnose.reduce.result import Reproducer
 from onnxtool.diagnose.reduce.verb import reproducer
 from onnxtool.experiment.failure import short_reason
 from onnxtool.experiment.fault import Fault, rows_of
-from onnxtool.experiment.setup import Metric, Setup
+from onnxtool.experiment.scores import Metric
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph.analysis.validation import structure_faults
 from onnxtool.graph.onnx_graph import OnnxGraph
 from onnxtool.graph.sizes import Shapes, open_sizes
@@ -108,9 +109,9 @@ class Repair:
             [sizes.step_to(setup.model.graph, setup.graph, "They were given as `shapes`.")] if shapes else []
         )
         judges = [Judge(setup.to(each)) for each in (setup.backend, *others)]
-        self.backend = setup.backend
         self._rules = built_in.rules if rules is None else rules
         self._searches = Search.for_each(judges, self._rules)
+        self.backend, self.backends = setup.backend, [judge.backend for judge in judges]
         self._drafts = [Draft(judges, state.after(history[0]) if history else state, history, setup.model)]
         self._declined: dict[tuple[Judge, Any], str] = {}
 
@@ -122,6 +123,11 @@ class Repair:
     @property
     def history(self) -> list[Step]:
         return list(self._drafts[-1].history)
+
+    @property
+    def is_refused(self) -> bool:
+        """Whether a backend does not compile all of `model`, for onnxtool's own parts."""
+        return any(judge.fails(self.model.graph, None) for judge in self._searches)
 
     @property
     def findings(self) -> list[Problem]:

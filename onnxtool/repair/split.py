@@ -11,7 +11,8 @@ from onnxtool.core import progress
 from onnxtool.core.errors import BackendError, InputError
 from onnxtool.core.worker import TIMEOUT
 from onnxtool.experiment.fault import Fault
-from onnxtool.experiment.setup import Metric, Setup
+from onnxtool.experiment.scores import Metric
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph import mend
 from onnxtool.graph.cut import Piece
 from onnxtool.graph.index import Node

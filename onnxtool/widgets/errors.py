@@ -20,12 +20,12 @@ from onnxtool.widgets.panel import Panel, close_all, with_fallback
 from onnxtool.widgets.table import Table
 
 if TYPE_CHECKING:
-    from onnxtool.diagnose.compare.result import CompareResult
+    from onnxtool.diagnose.compare.result import NumbersResult
 
 LISTED_ELEMENTS = 500
 
 
-def with_errors(result: CompareResult) -> CompareResult:
+def with_errors(result: NumbersResult) -> NumbersResult:
     """For a background job: `errors` may run the model again, which must not hold up the page."""
     _ = result.errors
     return result
@@ -52,8 +52,8 @@ class ErrorsView(Lasting, ipywidgets.VBox):
     selected = traitlets.CInt(None, allow_none=True)
     tensor = traitlets.Unicode(None, allow_none=True)
 
-    def __init__(self, result: CompareResult | None = None) -> None:
-        self.result: CompareResult | None = None
+    def __init__(self, result: NumbersResult | None = None) -> None:
+        self.result: NumbersResult | None = None
         self.plot = ErrorPlot()
         self.values = Table(empty="Click the plot, or a node, to see a tensor's values.")
         self.table = Table(empty="No tensor has been compared.")
@@ -69,7 +69,7 @@ class ErrorsView(Lasting, ipywidgets.VBox):
         if result is not None:
             self.show(result)
 
-    def show(self, result: CompareResult) -> None:
+    def show(self, result: NumbersResult) -> None:
         """Show another result, starting at its first tensor at fault."""
         self.tensor = self.selected = None
         self.result, errors = result, result.errors
@@ -132,7 +132,7 @@ class ErrorsExplorer(Lasting, ipywidgets.VBox):
 
     selected = traitlets.CInt(None, allow_none=True)
 
-    def __init__(self, result: CompareResult) -> None:
+    def __init__(self, result: NumbersResult) -> None:
         self.graph, self.errors, self.job = GraphView(result.model), ErrorsView(), JobBar()
         sizes = {
             dim: size
@@ -176,7 +176,7 @@ class ErrorsExplorer(Lasting, ipywidgets.VBox):
             close_all(child)
         super().close()
 
-    def _show(self, result: CompareResult) -> None:
+    def _show(self, result: NumbersResult) -> None:
         self.result = result
         self.graph.color(result.node_errors, title="error")
         self.graph.mark(result)

@@ -5,7 +5,7 @@ from typing import Any
 
 # Named, not imported: each brings its own part of onnxtool with it.
 _VIEWS = {
-    "CompareResult": "errors:ErrorsExplorer",
+    "NumbersResult": "errors:ErrorsExplorer",
     "ConvertResult": "conversion:ConversionView",
     "Diff": "diff_view:DiffView",
     "EzpcResult": "ezpc:EzpcView",

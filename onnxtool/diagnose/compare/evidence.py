@@ -9,11 +9,12 @@ from functools import cached_property
 
 from onnxtool.backends.references import as_typed
 from onnxtool.core.process import Outcome
-from onnxtool.diagnose.compare.outputs import Outputs, OutputTest, passes
+from onnxtool.diagnose.compare.outputs import Outputs, OutputTest
 from onnxtool.diagnose.compare.reference_panel import Panel
 from onnxtool.experiment.closeness import Difference, worst
 from onnxtool.experiment.excerpt import Known
 from onnxtool.experiment.fault import Fault
+from onnxtool.experiment.scores import passes
 from onnxtool.experiment.setup import Setup
 from onnxtool.experiment.trace import Trace, differences, trace_backend
 from onnxtool.graph.graph import Graph

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -11,26 +10,15 @@ from typing import Any
 import numpy as np
 
 from onnxtool.backends.base import Feeds
-from onnxtool.core.errors import InputError
 from onnxtool.diagnose.compare import noise, rounding
 from onnxtool.experiment.closeness import Difference, difference, format_tolerance
 from onnxtool.experiment.excerpt import Excerpts
-from onnxtool.experiment.setup import Metric, Setup
+from onnxtool.experiment.scores import is_joined
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph.index import Value
 
 Outputs = Mapping[str, Any]
 
-_KEEPS_PARTS = {
-    "Identity",
-    "Cast",
-    "Reshape",
-    "Transpose",
-    "Squeeze",
-    "Unsqueeze",
-    "Flatten",
-    "Gather",
-    "Slice",
-}
 _MANY = 1000  # one draw of the noise tells its size in an output of so many numbers
 
 
@@ -65,7 +53,7 @@ class OutputTest:
         """
 
         def gap(value: Value, **noise: Any) -> Difference:
-            parts = _is_joined(value) or (self._all_parts and not floor)
+            parts = is_joined(value) or (self._all_parts and not floor)
             pair = actual.get(value.name), expected[value.name]
             return difference(*pair, tolerance=self.tolerance, floor=floor, parts=parts, **noise)
 
@@ -106,54 +94,9 @@ class OutputTest:
 
     def _is_excusable(self, value: Value, gap: Difference) -> bool:
         # Scores beside boxes that a narrow format has ruined are ruined, even if rounding explains it.
-        if self.precision and _is_joined(value):
+        if self.precision and is_joined(value):
             return gap.error <= self.ceilings.get(value, 0.0)
         return gap.small or (gap.overall or gap.error) <= self.ceilings.get(value, 0.0)
-
-
-def passes(metric: Metric, actual: Outputs, expected: Outputs) -> bool:
-    """The verdict of the user's own test."""
-    verdict = metric({name: actual.get(name) for name in expected}, dict(expected))
-    if not isinstance(verdict, bool | np.bool_):
-        raise InputError(
-            f"`metric` must return True or False, not {type(verdict).__name__}. "
-            "Compare your figure with a limit, as in `error < 0.01`."
-        )
-    return bool(verdict)
-
-
-def top_choices(value: Value, actual: Any, expected: Any) -> tuple[int, int]:
-    """In how many rows the two sides choose another class, and the number of rows; (0, 0) if not scores."""
-    if (
-        not isinstance(expected, np.ndarray)
-        or expected.dtype.kind != "f"
-        or np.shape(actual) != expected.shape
-    ):
-        return 0, 0
-    maker, axis = _source(value).producer, -1
-    if maker and maker.op in ("Softmax", "LogSoftmax"):
-        axis = next((a.i for a in maker.proto.attribute if a.name == "axis"), -1) if expected.ndim > 2 else -1
-        axis = axis if _source(value) is value else -1
-    elif not re.search("(?i)logit|score|prob|class", value.name) and (
-        expected.ndim != 2 or re.search("(?i)embed|hidden|feat|pool|state|box|wav|audio", value.name)
-    ):
-        return 0, 0
-    if not expected.size or not expected.ndim or expected.shape[axis] < 2:
-        return 0, 0
-    differs = np.argmax(actual, axis) != np.argmax(expected, axis)
-    return int(differs.sum()), differs.size
-
-
-def _source(value: Value) -> Value:
-    """The value that this one is a copy or a selection of."""
-    while (node := value.producer) and node.op in _KEEPS_PARTS and node.inputs[0]:
-        value = node.inputs[0]
-    return value
-
-
-def _is_joined(value: Value) -> bool:
-    node = _source(value).producer
-    return node is not None and node.op == "Concat"
 
 
 def _spread(results: list[Any], expected: Any) -> float:

@@ -15,6 +15,7 @@ from onnxtool.graph.cut import ancestors
 from onnxtool.graph.index import Node, Value
 
 _MAX_WEIGHED = 12  # each costs a run of the model
+_MAX_RUINED = 100  # those that are off by half or more, as at an overflow
 
 Effect = Callable[[Node, Known], Mapping[Value, Difference]]
 
@@ -37,7 +38,8 @@ def losses(
     # Where many nodes round, only those that are far off by themselves can stand out.
     weighed = [n for n, found in lossy.items() if len(lossy) <= _MAX_WEIGHED or found.error > gap.tolerance]
     faults = []
-    worst_few = set(sorted(weighed, key=lambda node: -lossy[node].error)[:_MAX_WEIGHED])
+    ruined = min(sum(lossy[node].error >= 0.5 for node in weighed), _MAX_RUINED)
+    worst_few = set(sorted(weighed, key=lambda node: -lossy[node].error)[: max(ruined, _MAX_WEIGHED)])
     for node in (node for node in weighed if node in worst_few):
         alone = worst(effect(node, own).values())
         if alone.error * JUMP >= min(gap.error, 1):

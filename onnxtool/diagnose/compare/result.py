@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 import shlex
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from onnxtool.backends.base import Backend
-from onnxtool.core import wiring
+from onnxtool.core import progress, wiring
 from onnxtool.core.display import count, html_card
 from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.diagnose.compare import error_plot, error_tables, messages
 from onnxtool.diagnose.compare.investigation import Investigation
-from onnxtool.diagnose.compare.outputs import Outputs, top_choices
+from onnxtool.diagnose.compare.narrowed import Narrowed
+from onnxtool.diagnose.compare.outputs import Outputs
 from onnxtool.diagnose.compare.survey import Survey
 from onnxtool.experiment.closeness import percent, worst
 from onnxtool.experiment.failure import short_reason
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.result import FaultsResult
+from onnxtool.experiment.scores import top_choices
+from onnxtool.model import Model
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,12 +36,72 @@ class Pair(NamedTuple):
     expected: Any
 
 
-class CompareResult(FaultsResult):
+class NumbersResult(FaultsResult):
     """`ok`, `problems`, the `errors` of every tensor, and the `inputs` and `reference` that were used.
 
     `precision` is the narrow format that the backend computed in, if any. `flags` are the settings with
-    which a model that is at fault was seen to match.
+    which a model that is at fault was seen to match. `sensitivity` ranks the nodes by what narrowing each
+    does to the outputs.
     """
+
+    inputs: dict[str, Any]
+    reference: str
+    precision: str | None
+    flags: tuple[str, ...]
+    original: Model | None = None
+    errors: pd.DataFrame
+    sensitivity: pd.DataFrame
+
+    def values(self, tensor: str) -> Pair:
+        raise NotImplementedError
+
+    @property
+    def node_errors(self) -> pd.Series:
+        """The largest error among each node's results, by node id."""
+        return self.errors.dropna(subset="error").groupby("node")["error"].max()
+
+    @property
+    def node_effects(self) -> pd.Series:
+        """Each node's share of the harm done to the outputs, by node id."""
+        return self.sensitivity.groupby("node")["share"].sum()
+
+    def explore(self) -> Any:
+        """A widget with the errors on the picture of the model, their plot, and any tensor's values."""
+        return wiring.view_of(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+            return [{key: self._plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
+
+        return super().to_dict() | {
+            "reference": self.reference,
+            "precision": self.precision,
+            "flags": list(self.flags),
+            "inputs": records(error_tables.described(self.inputs)),
+            "errors": records(self.errors),
+            "sensitivity": records(self.sensitivity) if self.original or not self.ok else [],
+        }
+
+    @staticmethod
+    def _plain(cell: Any) -> Any:
+        cell = cell.item() if isinstance(cell, np.generic) else cell
+        if isinstance(cell, float) and not math.isfinite(cell):  # JSON has neither
+            return None if math.isnan(cell) else "Infinity" if cell > 0 else "-Infinity"
+        return cell
+
+    def _no_tensor(self, tensor: str) -> NoReturn:
+        hint = did_you_mean(str(tensor), self.setup.graph.main.values) or " `errors` lists them."
+        raise InputError(f"The model's main graph has no tensor {tensor!r}.{hint}")
+
+    def _tables(self) -> list[pd.DataFrame]:
+        return super()._tables() + ([error_tables.described(self.inputs)] if self.inputs else [])
+
+    def _texts(self) -> dict[str, str]:
+        return dict(zip(["Details"], super()._texts().values(), strict=False))
+
+
+class CompareResult(NumbersResult):
+    """A model on a backend, against the same model on a reference."""
 
     def __init__(self, survey: Survey) -> None:
         self._survey, self._scene = survey, (scene := survey.scene)
@@ -133,19 +196,16 @@ class CompareResult(FaultsResult):
         """A row per tensor, in running order. Both sides may have to run again for it."""
         return error_tables.errors(self._scene)
 
-    @property
-    def node_errors(self) -> pd.Series:
-        """The largest error among each node's results, by node id."""
-        return self.errors.dropna(subset="error").groupby("node")["error"].max()
+    @cached_property
+    def sensitivity(self) -> pd.DataFrame:
+        """Empty unless the backend narrows the model by itself. It is measured on the reference."""
+        with progress.shown():
+            return Narrowed(self.setup, self.precision).sensitivity()
 
     def values(self, tensor: str) -> Pair:
         """A tensor's value on the backend and on the reference."""
         scene = self._scene
-        named = scene.graph.main.values
-        if tensor not in named:
-            hint = did_you_mean(str(tensor), named) or " `errors` lists them."
-            raise InputError(f"The model's main graph has no tensor {tensor!r}.{hint}")
-        value = named[tensor]
+        value = scene.graph.main.values.get(tensor) or self._no_tensor(tensor)
         if value.constant is not None:
             return Pair(*[scene.graph.array(value)] * 2)
         untouched = self._whole.value if self._whole.ok else {}
@@ -153,34 +213,6 @@ class CompareResult(FaultsResult):
             scene.look_inside()
         actual = untouched[tensor] if tensor in untouched else scene.actual.values.get(value)
         return Pair(actual, scene.expected.values.get(value))
-
-    def explore(self) -> Any:
-        """A widget with the errors on the picture of the model, their plot, and any tensor's values."""
-        return wiring.view_of(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        def plain(cell: Any) -> Any:
-            cell = cell.item() if isinstance(cell, np.generic) else cell
-            if isinstance(cell, float) and not math.isfinite(cell):  # JSON has neither
-                return None if math.isnan(cell) else "Infinity"
-            return cell
-
-        def records(table: pd.DataFrame) -> list[dict[str, Any]]:
-            return [{key: plain(cell) for key, cell in row.items()} for row in table.to_dict("records")]
-
-        return super().to_dict() | {
-            "reference": self.reference,
-            "precision": self.precision,
-            "flags": list(self.flags),
-            "inputs": records(error_tables.described(self.inputs)),
-            "errors": records(self.errors),
-        }
-
-    def _tables(self) -> list[pd.DataFrame]:
-        return super()._tables() + ([error_tables.described(self.inputs)] if self.inputs else [])
-
-    def _texts(self) -> dict[str, str]:
-        return dict(zip(["Details"], super()._texts().values(), strict=False))
 
     def _repr_html_(self) -> str:
         plot = error_plot.svg(self.errors) if self._scene.looked_inside else ""

@@ -7,16 +7,20 @@ from typing import Any
 from onnxtool.core import progress
 from onnxtool.core.errors import BackendError
 from onnxtool.core.worker import TIMEOUT
-from onnxtool.diagnose.compare.result import CompareResult
+from onnxtool.diagnose.compare.against import AgainstOriginal
+from onnxtool.diagnose.compare.result import CompareResult, NumbersResult
 from onnxtool.diagnose.compare.survey import Survey
-from onnxtool.experiment.setup import Metric, Setup
+from onnxtool.experiment.scores import Metric
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph.sizes import Shapes
+from onnxtool.precision.study import Study
 
 
 def compare(
     model: Any,
     backend: Any,
     *,
+    original: Any = None,
     inputs: Any = None,
     shapes: Shapes | None = None,
     seed: int = 0,
@@ -25,7 +29,7 @@ def compare(
     metric: Metric | None = None,
     timeout: float | None = TIMEOUT,
     memory: int | str | None = None,
-) -> CompareResult:
+) -> NumbersResult:
     """Run `model` on `backend` and on a reference, and name the nodes that fail or give wrong numbers.
 
     `inputs` is a dict, an .npz file or an ONNX test-data folder; what it leaves out is made up from `seed`.
@@ -34,6 +38,8 @@ def compare(
     of their largest value; without it, the backend's own or that of each type holds.
     `metric(actual, expected)` gets the outputs of each sample as two dicts, and says True if they are good
     enough. It replaces the tolerance.
+
+    With an `original`, `model` is a converted form of it, such as a quantized one, and is held against it.
     """
     with progress.shown():
         setup = Setup(
@@ -48,13 +54,25 @@ def compare(
             timeout=timeout,
             memory=memory,
         )
-        return compare_with(setup)
+        return compare_with(setup) if original is None else _against(setup, original, shapes)
 
 
-def compare_with(setup: Setup) -> CompareResult:
+def _against(setup: Setup, original: Any, shapes: Shapes | None) -> NumbersResult:
+    _demand_numbers(setup)
+    with setup.doing("compare", lambda: CompareResult.stopped(setup, [], "compared")):
+        return AgainstOriginal(
+            setup, Study(setup.graph, setup.of_original(original, shapes), [setup.backend])
+        )
+
+
+def _demand_numbers(setup: Setup) -> None:
     if not setup.backend.runs_models:
         raise BackendError(f"{setup.backend.name} does not run models, so it has no numbers. Use `check`.")
     setup.demand_weights("run")
+
+
+def compare_with(setup: Setup) -> CompareResult:
+    _demand_numbers(setup)
     survey = Survey(setup)
     with setup.doing("compare", lambda: CompareResult.stopped(setup, survey.faults, "compared")):
         return CompareResult(survey.run())

@@ -18,7 +18,8 @@ from onnxtool.diagnose.reduce.result import ReduceResult, Reproducer, Values
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.experiment.inputs.seeded import Unseeded
-from onnxtool.experiment.setup import Metric, Setup
+from onnxtool.experiment.scores import Metric
+from onnxtool.experiment.setup import Setup
 from onnxtool.graph.analysis.validation import unreadable_weights
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node

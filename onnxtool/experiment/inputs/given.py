@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,18 +34,32 @@ def make_inputs(
 
 
 def given_samples(graph: Graph, given: Any) -> list[dict[str, Any]]:
-    """`given` is one sample, or a list of them."""
+    listed = listed_samples(graph, given)
+    return [given_sample(graph, listed, position) for position in range(len(listed))]
+
+
+def listed_samples(graph: Graph, given: Any) -> Sequence[Any]:
+    """The samples, unread. `given` is one, a list of them, or a folder with an .npz or .npy file for each."""
+    if isinstance(given, str | os.PathLike) and os.path.isdir(folder := Path(given).expanduser()):
+        files = sorted(file for file in folder.glob("*") if file.suffix.lower() in (".npz", ".npy"))
+        is_test_data = any(folder.glob("input_*.pb")) or (folder / "test_data_set_0").is_dir()
+        graph.protect(files)
+        return [given] if is_test_data or not files else files
     if not _lists_samples(graph, given):
-        return [given_inputs(graph, given)]
+        return [given]
     if not given:
         raise InputError("`inputs` is an empty list. Give at least one sample, or leave it out.")
-    samples = []
-    for position, sample in enumerate(given):
-        try:
-            samples.append(given_inputs(graph, sample))
-        except InputError as error:
-            raise InputError(f"inputs[{position}]: {error}") from error
-    return samples
+    return given
+
+
+def given_sample(graph: Graph, listed: Sequence[Any], position: int) -> dict[str, Any]:
+    try:
+        return given_inputs(graph, listed[position])
+    except InputError as error:
+        if len(listed) == 1:
+            raise
+        which = listed[position].name if isinstance(listed[position], Path) else f"inputs[{position}]"
+        raise InputError(f"{which}: {error}") from error
 
 
 def _lists_samples(graph: Graph, given: Any) -> bool:

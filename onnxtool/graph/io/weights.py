@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,6 +20,7 @@ from onnxtool.graph.io.source import BytesSource, Source
 from onnxtool.graph.types import tensor_bytes
 
 ZEROS = "#zeros"  # the location of a stand-in for a weight that is missing
+STASHED = "#stash"  # how the name of a temporary file of added weights begins
 _LOCATION = re.compile(rb"\n\x08location\x12([\x80-\xff]?[\x00-\x7f])")  # the key, and its value's length
 
 
@@ -53,6 +55,11 @@ class Weights:
         if name not in self._files:
             self._files[name] = self.source.sibling(name)
         return self._files[name]
+
+    def with_file(self, name: str, file: Source) -> Weights:
+        twin = copy.copy(self)
+        twin._files = self._files | {name: file}
+        return twin
 
     def span(self, tensor: TensorProto) -> tuple[Source, int, int]:
         """The source, offset and length of a tensor that lies outside the structure."""

@@ -1,0 +1,1 @@
+"""A converted model beside its original: how far apart they are, which nodes do that, and mixtures."""

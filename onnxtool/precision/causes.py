@@ -1,0 +1,103 @@
+"""Why a site loses accuracy, told from the original's numbers and the formats that they must fit."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+from onnx import helper
+
+from onnxtool.graph.index import Value
+from onnxtool.graph.types import dtype_name, is_float
+from onnxtool.precision.coding import Array, Coding, is_narrow, limits
+from onnxtool.precision.halves import HALVES
+from onnxtool.precision.sites import Site, Sites
+
+_ORDER = ("overflow", "clipping", "underflow")
+_MASK = -1e30
+
+
+class Cause(NamedTuple):
+    kind: str  # overflow, underflow, clipping or rounding; or rewrite, where no format is narrower
+    reason: str
+
+
+def cause_of(sites: Sites, site: Site) -> Cause:
+    if not (formats := sites.formats(site)):
+        return Cause("rewrite", "its nodes or weights are not the original's")
+    found = [*_of_floats(sites, site, formats), *_of_codes(sites, site), *_of_weights(sites, site)]
+    name = " and ".join(sorted(map(dtype_name, formats)))
+    return min(
+        found, key=lambda cause: _ORDER.index(cause.kind), default=Cause("rounding", f"it rounds to {name}")
+    )
+
+
+def _numbers(item: Any) -> Array:
+    if not isinstance(item, np.ndarray) or item.dtype.kind != "f":
+        return np.zeros(0, np.float32)
+    return item[np.isfinite(item) & (item > _MASK) & (item != 0)]
+
+
+def _of_floats(sites: Sites, site: Site, formats: set[int]) -> Iterator[Cause]:
+    for dtype in formats.intersection(HALVES):
+        info = ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(dtype))
+        for value in dict.fromkeys(v for node in site.wide for v in (*node.writes, *node.reads)):
+            sizes = np.abs(_numbers(sites.theirs.value(value)))
+            top, name = float(sizes.max(initial=0)), dtype_name(dtype)
+            if top > float(info.max):
+                yield Cause(
+                    "overflow", f"{value.name} reaches {top:.3g}, and {name} ends at {float(info.max):.5g}"
+                )
+            elif sizes.size and (usual := float(np.median(sizes))) < float(info.smallest_normal) / 8:
+                least = float(info.smallest_normal)
+                yield Cause(
+                    "underflow",
+                    f"{value.name} is about {usual:.2g}, and {name} loses digits below {least:.2g}",
+                )
+
+
+def codings(sites: Sites, site: Site) -> Iterator[tuple[Coding, Value, Value]]:
+    """How each activation at a site is quantized, with its codes and the original's tensor."""
+    own = sites.own
+    for value in dict.fromkeys(v for node in site.narrow for v in (*node.reads, *node.writes)):
+        first = next((v for v in (*site.gives, *site.needs) if own.root(v) is own.root(value)), None)
+        if first and (coding := own.coding(value)) and is_float(sites.theirs.dtype(sites.twin[first])):
+            yield coding, value, sites.twin[first]
+
+
+def _of_codes(sites: Sites, site: Site) -> Iterator[Cause]:
+    for coding, value, theirs in codings(sites, site):
+        real, dtype = sites.theirs.value(theirs), helper.tensor_dtype_to_np_dtype(sites.own.dtype(value))
+        if isinstance(real, np.ndarray):
+            ends = (coding.decode(sites.own.graph, np.full(real.shape, end)) for end in limits(dtype))
+            codes = coding.encode(sites.own.graph, np.nan_to_num(real), dtype)
+            if codes is not None:
+                yield from _misfits(theirs.name, real, coding.decode(sites.own.graph, codes), *ends)
+
+
+def _of_weights(sites: Sites, site: Site) -> Iterator[Cause]:
+    """A weight's codes span its range, so a wrong scale shows in how far they reach."""
+    own, theirs = sites.own, sites.theirs
+    stored = [value for node in site.wide for value in node.reads if value.constant is not None]
+    for value in (v for node in site.narrow for v in node.reads if v.constant is not None):
+        alike = (v for v in stored if v.constant.dims == value.constant.dims and len(v.constant.dims) > 1)  # type: ignore[union-attr]
+        if is_narrow(own.dtype(value)) and own.coding(value) and (twin := next(alike, None)):
+            given, real = own.real(value), theirs.value(twin)
+            reach, wanted = (float(np.abs(x).max(initial=0)) for x in (given, real))
+            if given.dtype.kind == "f" and len(site.wide) <= 2 and not wanted / 1.5 <= reach <= wanted * 1.5:
+                yield Cause("clipping", f"its scale makes {twin.name} reach {reach:.3g}, not {wanted:.3g}")
+
+
+def _misfits(name: str, real: Array, given: Any, low: Any, high: Any) -> Iterator[Cause]:
+    counted = np.isfinite(real) & (real > _MASK) & (real != 0)
+    if not counted.any():
+        return
+    gaps, outside = (given - real)[counted].astype(np.float64) ** 2, ((real < low) | (real > high))[counted]
+    spans = f"{name} spans {real[counted].min():.3g} to {real[counted].max():.3g}"
+    covered = f"{np.min(low):.3g} to {np.max(high):.3g}"
+    if gaps[outside].sum() > gaps[~outside].sum():
+        yield Cause("clipping", f"{spans}, and its range is {covered}")
+    elif (lost := float(np.mean(given[counted] == 0))) > 0.5:
+        yield Cause("underflow", f"{lost:.0%} of the numbers in {name} become 0 in the range {covered}")
