@@ -70,13 +70,14 @@ def rows(count):
     return [{"x": normal(2, 16, seed=seed)} for seed in range(count)]
 
 
-def converted(model, form, calibration=()):
+def converted(model, form, calibration=(), ops=None):
     """`form` is "qdq", "operators", "dynamic", "weights", "float16" or "optimised"."""
     privacy.silence_telemetry()
     import onnxruntime
     from onnxruntime import quantization
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
     from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
 
     class Reader(quantization.CalibrationDataReader):
         samples = iter(calibration)
@@ -92,7 +93,7 @@ def converted(model, form, calibration=()):
         if form in ("qdq", "operators"):
             layout = quantization.QuantFormat.QDQ if form == "qdq" else quantization.QuantFormat.QOperator
             quantization.quantize_static(
-                source, target, Reader(), layout, activation_type=unsigned, weight_type=unsigned
+                source, target, Reader(), layout, ops, activation_type=unsigned, weight_type=unsigned
             )
         elif form == "dynamic":
             quantization.quantize_dynamic(source, target, weight_type=unsigned)
@@ -100,7 +101,9 @@ def converted(model, form, calibration=()):
             (quantizer := MatMulNBitsQuantizer(onnx.load(source), block_size=16)).process()
             onnx.save(quantizer.model.model, target)
         elif form == "float16":
-            onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
+            half = convert_float_to_float16(onnx.load(source), keep_io_types=True)
+            OnnxModel.graph_topological_sort(half.graph)
+            onnx.save(half, target)
         else:
             options = onnxruntime.SessionOptions()
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED

@@ -83,6 +83,9 @@ class Narrow(OnnxRuntime):
     def precision_of(self, outcome):
         return None if self.flags else self.format
 
+    def rounds(self, node):
+        return not self.flags and node.op_type in ("Gemm", "MatMul")
+
     def load(self, path):
         model, nodes = onnx.load(path), []
 
@@ -96,7 +99,7 @@ class Narrow(OnnxRuntime):
 
         for node in model.graph.node:
             node.op_type = self.wrong.get(node.op_type, node.op_type)
-            if self.flags or node.op_type not in ("Gemm", "MatMul"):
+            if not self.rounds(node):
                 nodes.append(node)
                 continue
             result = node.output[0]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
@@ -29,6 +29,11 @@ class Named(NamedTuple):
 
     surely: list[Node]  # `compile` shows these to the user
     perhaps: list[Node]  # `check` tries these first; errors name healthy nodes too
+
+
+class Marked(NamedTuple):
+    graph: Graph
+    ignored: list[Node]  # those whose kernels run in a narrow format all the same
 
 
 class Backend:
@@ -172,6 +177,10 @@ class Backend:
     def profile(self, graph: Graph, inputs: Feeds, runs: int | None, limits: Limits) -> Outcome:
         """Time whole runs, and then each kernel. The outcome's value is `Timings`. Asked if it `profiles`."""
         raise NotImplementedError
+
+    def with_wide_nodes(self, graph: Graph, nodes: Collection[Node], limits: Limits) -> Marked | None:
+        """The model in a form that tells this backend to keep `nodes` in float32; None if it has none."""
+        return None
 
     def _experiment(self, graph: Graph, limits: Limits, work: Callable[[Build], Outcome]) -> Outcome:
         with Build.throwaway_of(graph, limits) as build:

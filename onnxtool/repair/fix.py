@@ -12,6 +12,7 @@ from onnxtool.experiment.setup import Setup
 from onnxtool.graph.sizes import Shapes
 from onnxtool.precision.samples import Ends, first_sample
 from onnxtool.repair.accuracy import regain_accuracy
+from onnxtool.repair.marks import with_marks
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.session import Repair
 
@@ -44,15 +45,19 @@ def fix(
     test: dict[str, Any] = {"inputs": inputs, "tolerance": tolerance, "metric": metric}
     with progress.shown():
         if original is None:
-            return Repair(model, backend, rules=rules, **options, **test).finish()
+            repair = Repair(model, backend, rules=rules, **options, **test)
+            result = repair.finish()
+            return with_marks(repair.exams, result) or result
         backends = backend if isinstance(backend, list | tuple) and backend else [backend]
         setup = Setup(model, backends[0], **options, **test)
         before = setup.of_original(original, shapes)
         sample = Ends(setup.graph, before.graph).feeds(first_sample(before))
         repair = Repair(setup.model, backend, inputs=sample, rules=rules, **options)
-        if repair.is_refused and (result := repair.finish()).proof["compiled"] is False:
+        judges = [exam.judge for exam in repair.exams]
+        refused = any(judge.fails(repair.model.graph, None) for judge in judges)
+        if refused and (result := repair.finish()).proof["compiled"] is False:
             return result
         if (graph := repair.model.graph) is not setup.graph:
             before = setup.about(graph).of_original(before.model, shapes)
             before.metric = metric
-        return regain_accuracy(setup, before, repair.backends, repair.history)
+        return regain_accuracy(setup, before, [judge.backend for judge in judges], repair.history)

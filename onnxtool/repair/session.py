@@ -111,7 +111,7 @@ class Repair:
         judges = [Judge(setup.to(each)) for each in (setup.backend, *others)]
         self._rules = built_in.rules if rules is None else rules
         self._searches = Search.for_each(judges, self._rules)
-        self.backend, self.backends = setup.backend, [judge.backend for judge in judges]
+        self.backend = setup.backend
         self._drafts = [Draft(judges, state.after(history[0]) if history else state, history, setup.model)]
         self._declined: dict[tuple[Judge, Any], str] = {}
 
@@ -125,16 +125,14 @@ class Repair:
         return list(self._drafts[-1].history)
 
     @property
-    def is_refused(self) -> bool:
-        """Whether a backend does not compile all of `model`, for onnxtool's own parts."""
-        return any(judge.fails(self.model.graph, None) for judge in self._searches)
+    def exams(self) -> list[Exam]:
+        """Of `model`, on each backend, for onnxtool's own parts."""
+        return self._drafts[-1].exams
 
     @property
     def findings(self) -> list[Problem]:
         with progress.shown():
-            return [
-                row for exam in self._drafts[-1].exams for row in self._rows(exam, exam.assessment.faults)
-            ]
+            return [row for exam in self.exams for row in self._rows(exam, exam.assessment.faults)]
 
     @property
     def problems(self) -> pd.DataFrame:
@@ -143,7 +141,7 @@ class Repair:
 
     def reproducer(self, problem: Problem) -> Reproducer | None:
         """The smallest model that shows one of `findings`, for onnxtool's own parts."""
-        for exam in self._drafts[-1].exams:
+        for exam in self.exams:
             for fault in exam.assessment.faults:
                 if problem in self._rows(exam, [fault]):
                     return reproducer(exam.setup, fault)
@@ -156,7 +154,7 @@ class Repair:
 
     def propose_for(self, problem: Problem) -> Proposal:
         """`propose`, for one of `findings`."""
-        for exam in self._drafts[-1].exams:
+        for exam in self.exams:
             for task in exam.tasks:
                 if problem in self._rows(exam, task.faults):
                     try:
@@ -186,9 +184,9 @@ class Repair:
             try:
                 with self.setup.doing("fix", self._so_far):
                     for _ in range(MAX_ROUNDS * len(self._searches)):
-                        if not (self._shortcut() or any(map(self._round, self._drafts[-1].exams))):
+                        if not (self._shortcut() or any(map(self._round, self.exams))):
                             break
-                    any(self._steady(exam, last=True) for exam in self._drafts[-1].exams)
+                    any(self._steady(exam, last=True) for exam in self.exams)
                     for search in self._searches.values():
                         self._join_pieces(search)
                     if (draft := self._drafts[-1]) is not start:
@@ -203,7 +201,7 @@ class Repair:
     def _so_far(self) -> FixResult:
         """The steps that were found, untested as a whole, with the problems that were last seen."""
         held = [exam for draft in self._drafts for exam in draft.exams if "assessment" in vars(exam)]
-        exam = held[-1] if held else self._drafts[-1].exams[0]
+        exam = held[-1] if held else self.exams[0]
         faults = exam.assessment.faults if held else exam.judge.first_found()
         return FixResult(exam.setup, self.model, self.history, None, exam.draft.expected, faults)
 
@@ -216,7 +214,7 @@ class Repair:
                     for task in exam.tasks
                     if (reason := self._declined.get((exam.judge, task.key)))
                 )
-                for exam in self._drafts[-1].exams
+                for exam in self.exams
             ]
         return FixResult.joined(results) if results[1:] else results[0]
 

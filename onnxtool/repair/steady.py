@@ -7,14 +7,21 @@ from __future__ import annotations
 
 import contextlib
 
+import numpy as np
+
 from onnxtool.core import progress
 from onnxtool.core.registry import Registry
+from onnxtool.experiment.scales import scales
+from onnxtool.graph.graph import Graph
+from onnxtool.graph.index import Value
 from onnxtool.repair.draft import Draft, Exam
+from onnxtool.repair.expected import Expected
 from onnxtool.repair.recipe import applied
 from onnxtool.repair.state import State
 from onnxtool.repair.step import Step
 from onnxtool.rewrite import moves
 from onnxtool.rewrite.edit import DeclinedNodes
+from onnxtool.rewrite.scaling import in_range
 from onnxtool.rewrite.tensor import Declined
 
 
@@ -32,6 +39,9 @@ def steadied(exam: Exam, rules: Registry, *, last: bool) -> Draft | None:
         if last or move.keeps_op:
             with contextlib.suppress(Declined):
                 steps.append(_everywhere(rules, exam.state, move, wrong[0].message))
+    if last and exam.assessment.precision == "float16":
+        with contextlib.suppress(Declined):
+            steps.append(applied(rules, exam.state, _scaling(exam.draft.expected), [], wrong[0].message))
     for step in sorted(steps, key=lambda step: step.loss):
         progress.report("Trying to mend the model as a whole")
         after = exam.draft.after([step])
@@ -40,6 +50,26 @@ def steadied(exam: Exam, rules: Registry, *, last: bool) -> Draft | None:
         ):
             return after
     return None
+
+
+def _scaling(expected: Expected) -> moves.Move:
+    def whole(graph: Graph) -> Graph:
+        peaks: dict[Value, float] = {}
+        for each in expected.each:
+            run = Expected(graph, each.feeds, each.setup)
+            for value in graph.main.values.values():
+                if (
+                    isinstance(item := run.value(value.name), np.ndarray)
+                    and item.dtype == np.float32
+                    and item.any()
+                ):
+                    peaks[value] = max(
+                        peaks.get(value, 0), float(np.min(scales(item, False)))
+                    )  # without masks
+        return in_range(graph, lambda value: peaks.get(value, 0))
+
+    change = "Carry the tensors that are too large for float16 at a power of two less. No result changes."
+    return moves.Move("scale", change, whole=whole)
 
 
 def _everywhere(rules: Registry, state: State, move: moves.Move, why: str) -> Step:

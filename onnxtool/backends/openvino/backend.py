@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 from onnxtool.backends import scripts
-from onnxtool.backends.base import Named
+from onnxtool.backends.base import Marked, Named
 from onnxtool.backends.build import Build, Flags, split_flags, with_absolute_path
 from onnxtool.backends.openvino import driver, fusions
+from onnxtool.backends.openvino.nodes import Origin, locate
 from onnxtool.backends.placement import Place
 from onnxtool.backends.runtime import Runtime
 from onnxtool.backends.timings import Timings
@@ -21,6 +22,8 @@ from onnxtool.core.process import Outcome
 from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
+from onnxtool.graph.io.read import read
+from onnxtool.graph.io.source import Folder
 from onnxtool.graph.types import shape_of
 
 _NOISE = re.compile(
@@ -152,6 +155,22 @@ class OpenVino(Runtime):
             raise BackendError(f"OpenVINO does not tell where the nodes run: {self.reason(asked)}")
         operations, devices = asked.value
         return fusions.queried(graph, operations, devices, self.accelerator)
+
+    def with_wide_nodes(self, graph: Graph, nodes: Collection[Node], limits: Limits) -> Marked | None:
+        folder = Folder()
+        with Build.throwaway_of(graph, limits) as build:
+            listed = self.drive(build, "listing", str(build.model), self.settings())
+            if not listed.ok:
+                return None
+            owners = locate(graph, [Origin(**facts) for facts in listed.value])
+            positions = [position for position, owner in enumerate(owners) if owner in nodes]
+            out = folder.path / "model.xml"
+            marked = self.drive(build, "mark", str(build.model), str(out), positions, self.settings())
+        if not marked.ok:
+            return None
+        ir = read(out)
+        ir.name, ir.weights.source.temporary = graph.name, folder
+        return Marked(ir, list(dict.fromkeys(filter(None, (owners[position] for position in marked.value)))))
 
     def timings(self, build: Build, reported: Any) -> Timings:
         note = "OpenVINO gives means in whole microseconds, so a kernel's spread is among batches of runs."

@@ -158,6 +158,29 @@ def convert(
     return listed, kernels, dict(devices)
 
 
+def listing(path: str, settings: dict[str, Any]) -> list[dict[str, Any]]:
+    return operations(core(*settings.get("extensions", ())).read_model(path).get_ordered_ops())
+
+
+def mark(path: str, out: str, positions: list[int], settings: dict[str, Any]) -> list[int]:
+    """Write IR in which these operations are to stay in float32. Returns those whose kernels do not.
+
+    The mark takes effect only once it has been read from a file, and not on every device.
+    """
+    model = core(*settings.get("extensions", ())).read_model(path)
+    nodes = model.get_ordered_ops()
+    for position in positions:
+        nodes[position].get_rt_info()["precise_0"] = ""
+    _library().save_model(model, out, compress_to_fp16=False)
+    narrow = {
+        name
+        for kernel in _kernels(load(out, **settings))
+        if kernel["runtimePrecision"] in _NARROW and kernel["layerType"] not in _CARRIERS
+        for name in kernel["originalLayersNames"].split(",")
+    }
+    return [position for position in positions if nodes[position].get_friendly_name() in narrow]
+
+
 def _kernels(compiled: Any) -> list[dict[str, Any]]:
     device = _devices(compiled)[0]
     return [

@@ -31,6 +31,7 @@ class Source(abc.ABC):
     block = 16 << 10  # how far to read ahead while looking for the structure
     remote = False  # whether a read may cost a request
     traffic: Traffic | None = None  # for a model from a server
+    temporary: Folder | None = None  # the folder of a file that we made, which lasts as long as this does
 
     @property
     def title(self) -> str:

@@ -36,11 +36,6 @@ class Stash:
     def graph(self, proto: ModelProto) -> Graph:
         graph = self._base.derive(proto)
         if self._folder:
-            graph.weights = graph.weights.with_file(self._name, _Stashed(self._folder))
+            file = FileSource(self._folder.path / "weights")
+            file.temporary, graph.weights = self._folder, graph.weights.with_file(self._name, file)
         return graph
-
-
-class _Stashed(FileSource):
-    def __init__(self, folder: Folder) -> None:
-        super().__init__(folder.path / "weights")
-        self._folder = folder  # so that the file lasts as long as a graph points into it
