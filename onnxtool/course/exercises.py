@@ -276,3 +276,22 @@ def classifier_on_npu(answer: Any) -> str:
     need(model.inputs["shape"][0][0] == 1, "It should take one image at a time.")
     _need_same_numbers(model, "classifier", {"image": samples.test_data(1)[0]})
     return "Flatten and Gemm were written with ops that the NPU has, so nothing falls back."
+
+
+@exercise
+def well_calibrated(answer: Any) -> str:
+    model = answers.model(answer)
+    _need_inputs_of(model, "classifier")
+    need("QuantizeLinear" in set(model.ops.op), "That model is not quantized. Make one with `quantize`.")
+    inputs = {"image": samples.test_data(200)[0]}
+    need_ok(compare(model, "onnxruntime", original=samples.load("classifier"), inputs=inputs))
+    return "Calibrate on inputs that are as varied as those that the model will meet."
+
+
+@exercise
+def largest_pixel(answer: Any) -> str:
+    pixel, limit = answers.whole_number(answer), int(np.finfo(np.float16).max)
+    need(pixel >= 0, "A pixel is not negative.")
+    need(pixel**2 <= limit, f"Its square is {pixel**2:,}, and float16 ends at {limit:,}.")
+    need((pixel + 1) ** 2 > limit, f"Its square is {pixel**2:,}, so there is room for a larger one.")
+    return "So the squares of an 8-bit image only just fit, and a sum of two of them need not."

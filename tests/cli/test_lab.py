@@ -14,7 +14,7 @@ from tests.browser import jupyter
 def test_an_edited_tutorial_is_kept_and_a_deleted_one_comes_back(tmp_path):
     assert main(["lab", str(tmp_path), "--copy-only"]) == 0
     first, second, *others = sorted(tmp_path.iterdir())
-    assert (first.name, len(others)) == ("01-tour.ipynb", 7)
+    assert (first.name, len(others)) == ("01-tour.ipynb", 8)
     first.write_text("my notes")
     second.unlink()
     main(["lab", str(tmp_path), "--copy-only"])

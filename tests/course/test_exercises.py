@@ -30,6 +30,8 @@ def test_another_spelling_of_the_right_answer_passes(exercise, answer):
         ("comparisons-saved", 648, "648 is too few"),
         ("newest-opset", 22, "No GlobalLpPool kernel at opset 22"),
         ("coarsest-scale", 1, "right for only"),
+        ("largest-pixel", 256, "65,536"),
+        ("largest-pixel", 254, "room for a larger"),
     ],
 )
 def test_a_near_miss_is_told_why(exercise, answer, reason):
@@ -46,6 +48,7 @@ def test_a_near_miss_is_told_why(exercise, answer, reason):
         ("small-reproducer", "classifier", "That model compiles"),
         ("small-reproducer", "fusion", "only 2 of its nodes"),
         ("classifier-on-npu", "classifier", "static shapes only"),
+        ("well-calibrated", "classifier", "not quantized"),
     ],
 )
 def test_a_model_that_misses_is_told_why(exercise, sample, reason):

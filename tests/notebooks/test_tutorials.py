@@ -33,6 +33,10 @@ EXPECTED = {
     "09": "explorer.wait().problems.op.tolist() == ['Celu', 'Celu', 'NonZero', 'Transpose']"
     " and fixed.problems.op.tolist() == ['NonZero', 'Transpose']"
     " and before.ok and after.ok and (len(before.stages), len(after.stages)) == (6, 2)",
+    "10": "accuracy(int8) < 80 and accuracy(fixed.model) > 98 and len(fixed.kept) == 0"
+    " and compared.sensitivity.layer[0] == '/head/Gemm' and compared.sensitivity.snr[1] > 20"
+    " and overflowed.problems.op.tolist() == ['Mul', 'ReduceMean', 'Sqrt'] and mixed.ok"
+    " and 'clips' in grade('well-calibrated', int8).headline",
 }
 
 
