@@ -95,8 +95,9 @@ class Unoptimized(OnnxRuntime):
 
     def settings(self) -> dict[str, Any]:
         # The faster 8-bit product saturates on x86 processors without VNNI.
-        exact = {"session.x64quantprecision": "1"}
-        return super().settings() | {"level": "ORT_DISABLE_ALL", "log_level": 4, "entries": exact}
+        entries = {"session.x64quantprecision": "1"}
+        entries["session.intra_op.allow_spinning"] = "0"  # idle threads would slow a busy machine severalfold
+        return super().settings() | {"level": "ORT_DISABLE_ALL", "log_level": 4, "entries": entries}
 
 
 def references(reference: Any = None, graph: Graph | None = None) -> list[Backend]:

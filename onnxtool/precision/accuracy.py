@@ -135,6 +135,11 @@ class Accuracy:
         too_far = tolerance is not None and self.error > tolerance
         return bool(self.mismatch) or too_far or (exact and self.differing > 0)
 
+    def is_doomed(self, samples: int) -> bool:
+        """Whether it will fail on so many samples like those so far, however good the rest are."""
+        allowed = (1 - AGREEMENT) * self.choices * samples / (self.samples or 1)
+        return self.is_lost or (self.standard.is_default and self.differing - self.ties > allowed + 1e-9)
+
     @property
     def ok(self) -> bool:
         if self.is_lost or not self.standard.is_default:

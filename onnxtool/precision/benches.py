@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 
@@ -22,6 +23,7 @@ from onnxtool.precision.sites import Site, Sites
 Kept = Collection[Site]  # the sites that are as in the original
 
 _QUICK = 6e11  # multiply-accumulates that a CPU does in about a quarter of a minute
+_COMPILE = 15  # compiles that take as long as all the quick runs
 _OVERHEAD = 3e6  # what it costs, in those, to pass a site
 
 
@@ -60,7 +62,7 @@ class Bench(abc.ABC):
     def measure(
         self, mixtures: Sequence[Kept], which: Sequence[int], *, brief: bool = False
     ) -> list[Accuracy]:
-        """If `brief`, a mixture that is lost on the first sample is not run on the others."""
+        """If `brief`, a mixture that is sure to fail need not be run on the other samples."""
 
 
 class Switchboard(Bench):
@@ -72,7 +74,8 @@ class Switchboard(Bench):
         super().__init__(sites, meter, substitutes)
         self.trials = trials
         self.affordable = max(1, int(_QUICK / (macs + _OVERHEAD * (len(sites.order) + 1))))
-        self.at_once = 3
+        self.at_once = 1 if self.affordable < 200 else 3
+        self._fatal = Counter[int]()  # how often each sample has decided that a mixture fails
 
     @cached_property
     def graph(self) -> Graph:
@@ -83,14 +86,20 @@ class Switchboard(Bench):
     ) -> list[Accuracy]:
         samples, found = self.meter.samples, [Accuracy(self.meter.standard) for _ in mixtures]
         switches = [np.array([site not in kept for site in self.sites.changed], bool) for kept in mixtures]
-        for some in (which[:1], which[1:]) if brief and len(mixtures) > self.at_once else (which,):
-            runs = [(s, place) for s in some for place, so_far in enumerate(found) if not so_far.is_lost]
+        which = sorted(which, key=lambda sample: -self._fatal[sample])
+        # Each stage costs a compile, which a few quick runs are not worth.
+        staged = brief and len(mixtures) * len(which) * _COMPILE > self.affordable
+        for some in filter(None, (which[:1], which[1:4], which[4:]) if staged else (which,)):
+            alive = [place for place, so_far in enumerate(found) if not so_far.is_doomed(len(which))]
+            runs = [(sample, place) for sample in some for place in alive]
             for batch in batches(runs, min(samples.batch * 8, self.affordable)):
                 given = {sample: samples.feeds(sample) for sample in dict(batch)}
                 feeds = [given[sample] | {SWITCHES: switches[place]} for sample, place in batch]
                 outcomes = self.trials.run_each(self.graph, feeds, patient=False)
                 for (sample, place), outcome in zip(batch, outcomes, strict=True):
+                    doomed = found[place].is_doomed(len(which))
                     self.meter.add(found[place], sample, outcome, self.trials, outcome.value)
+                    self._fatal[sample] += found[place].is_doomed(len(which)) and not doomed
         return found
 
 

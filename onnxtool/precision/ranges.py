@@ -32,6 +32,10 @@ class Range:
     substitutes: dict[tuple[Node, int], Array]
 
 
+def joined(ranges: Iterable[Range]) -> dict[tuple[Node, int], Array]:
+    return {place: array for each in ranges for place, array in each.substitutes.items()}
+
+
 def misfitting(sites: Sites, among: Iterable[Site], samples: Samples, which: Sequence[int]) -> list[Range]:
     """The ranges at these sites that cut off numbers of these samples, or are far too wide for them."""
     shared: dict[Value, list[tuple[Site, Coding, Value, Value]]] = {}

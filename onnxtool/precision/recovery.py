@@ -9,8 +9,8 @@ from onnxtool.core import progress
 from onnxtool.graph.graph import Graph
 from onnxtool.precision.accuracy import Accuracy
 from onnxtool.precision.benches import Bench, Builder, Runner
-from onnxtool.precision.mixing import Substitutes, mixed
-from onnxtool.precision.ranges import Range, misfitting
+from onnxtool.precision.mixing import mixed
+from onnxtool.precision.ranges import Range, joined, misfitting
 from onnxtool.precision.ranking import Effect, fewest, measured, ranked
 from onnxtool.precision.sites import Site
 from onnxtool.precision.study import Study
@@ -37,26 +37,26 @@ def recover(study: Study) -> Recovery:
         return Recovery(study.converted, study.accuracy)
     with progress.unlogged():
         searched, folds = _divided(study.worst_first(study.samples.all))
-        while True:
-            if (found := _Search(study, searched).run()) is None:
-                return Recovery(study.converted, study.accuracy, hopeless=True)
-            kept, ranges = found
-            judge, sites = study.builder(_joined(ranges)), {effect.site for effect in kept}
+        search = _Search(study, searched)
+        found, held = search.run(), [sample for fold in folds for sample in fold]
+        tested = list(searched)
+        for fold in folds:
             progress.report("Testing on the samples that were held back")
-            tests = ((fold, judge.measure([sites], fold)[0]) for fold in folds)
-            if not (failed := next(((fold, seen) for fold, seen in tests if not seen.ok), None)):
-                break
-            fold, seen = failed
-            worst = sorted(fold, key=lambda sample: -seen.noises[sample])[:_SEARCHED]
-            searched = [*worst, *searched]
-            folds = list(filter(None, ([s for s in each if s not in worst] for each in folds)))
-        held = [sample for fold in folds for sample in fold]
+            tested += fold
+            while found and not (seen := search.measure(tested)).ok:
+                unseen = (sample for sample in tested if sample in held)
+                worst = sorted(unseen, key=lambda sample: -seen.noises[sample])[:_SEARCHED]
+                held = [sample for sample in held if sample not in worst]
+                found = bool(worst) and search.take_on(worst)
+        if not found:
+            return Recovery(study.converted, study.accuracy, hopeless=True)
+        wide = {effect.site for effect in search.kept}
         return Recovery(
-            mixed(study.sites, sites, judge.substitutes),
-            judge.measure([sites], study.samples.all)[0],
-            kept,
-            ranges,
-            judge.measure([sites], held)[0] if held else None,
+            mixed(study.sites, wide, joined(search.ranges)),
+            search.measure(study.samples.all),
+            search.kept,
+            [each for each in search.ranges if not wide.issuperset(each.sites)],
+            search.measure(held) if held else None,
         )
 
 
@@ -71,64 +71,80 @@ def _divided(samples: list[int]) -> tuple[list[int], list[list[int]]]:
     return searched, list(filter(None, (held[0::2], held[1::2])))
 
 
-def _joined(ranges: Sequence[Range]) -> Substitutes:
-    return {place: array for each in ranges for place, array in each.substitutes.items()}
-
-
 class _Search:
     """On the reference first, which is quick. The backend is searched only if it then disagrees."""
 
     def __init__(self, study: Study, samples: list[int]) -> None:
         self.study, self.samples, self.sites = study, samples, study.sites
+        self.effects: list[Effect] = []
+        self.kept: list[Effect] = []
+        self.ranges: list[Range] = []
 
-    def run(self) -> tuple[list[Effect], list[Range]] | None:
-        study, bench = self.study, self.study.bench
-        effects = self._rank(bench, self.sites.changed)
-        ranges, effects = self._better_ranges(effects)
-        enough = fewest(ranges, self._ranges_suffice, 1, 1) if ranges else None
-        if enough and self._passes(study.builder(_joined(enough)), [[]])[0]:
-            return [], enough
-        kept = self._fewest(self._bench(ranges), effects)
-        judge = study.builder(_joined(ranges))
-        if kept is None or not self._passes(judge, [kept])[0]:
-            kept = self._more(judge, kept or [], effects)
-        if kept is None:
-            return None
-        wide = {effect.site for effect in kept}
-        return kept, [each for each in ranges if not wide.issuperset(each.sites)]
+    def measure(self, which: Sequence[int]) -> Accuracy:
+        """What was found, on the backend."""
+        return self._judge.measure([{effect.site for effect in self.kept}], which)[0]
 
-    def _more(self, judge: Builder, kept: list[Effect], effects: list[Effect]) -> list[Effect] | None:
-        """What the backend needs besides. Ranking on it is slow, so the reference's next few go first."""
+    @property
+    def _judge(self) -> Builder:
+        return self.study.builder(joined(self.ranges))
 
-        def suffice(choices: list[list[Effect]]) -> list[bool]:
-            return self._passes(judge, [[*kept, *choice] for choice in choices])
+    def run(self) -> bool:
+        """Returns whether anything makes the outputs pass."""
+        effects = ranked(self.study.bench, self.sites.changed, self.samples)
+        ranges, self.effects = self._better_ranges(effects)
+        self.ranges = (fewest(ranges, self._ranges_suffice, 1, 1) if ranges else None) or []
+        if self.ranges and self.measure(self.samples).ok:
+            return True
+        self.ranges = ranges
+        return self._keep_more(self.effects)
 
-        rest = [effect for effect in effects if effect not in kept]
-        more = fewest(rest[:_NEXT], suffice, 1, 1)
-        if more is None and suffice([rest])[0]:
-            more = fewest(self._rank(judge, [effect.site for effect in rest]), suffice, 1, 1)
-        return None if more is None else [*kept, *more]
+    def take_on(self, samples: list[int]) -> bool:
+        """Go on until these samples pass too. The nodes that the others need stay."""
+        self.samples = [*samples, *self.samples]
+        if not self.kept:
+            return self.run()
+        rest = [effect for effect in self.effects if effect not in self.kept]
+        found = measured(
+            self._bench(self.ranges), [effect.site for effect in rest], samples[:1], only_bad=True
+        )
+        bad = {effect.site: effect for effect in found if effect.accuracy.is_bad}
+        self.effects = [*self.kept, *bad.values(), *(effect for effect in rest if effect.site not in bad)]
+        return self._keep_more(self.effects[len(self.kept) :])
+
+    def _keep_more(self, effects: list[Effect]) -> bool:
+        guess = sum(effect.accuracy.is_bad for effect in effects)
+        self.kept += self._fewest(self._bench(self.ranges), effects, guess) or []
+        if self.measure(self.samples).ok:
+            return True
+        # Ranking on the backend is slow, so the reference's next few go first.
+        judge, rest = self._judge, [effect for effect in effects if effect not in self.kept]
+        more = self._fewest(judge, rest[:_NEXT], 1)
+        if more is None and self._passes(judge, [[*self.kept, *rest]])[0]:
+            more = self._fewest(judge, ranked(judge, [effect.site for effect in rest], self.samples), 1)
+        self.kept += more or []
+        return more is not None
 
     def _bench(self, ranges: Sequence[Range]) -> Bench:
         if not ranges:
             return self.study.bench
         on_backend = isinstance(self.study.bench, Builder)
-        return (self.study.builder if on_backend else self.study.switchboard)(_joined(ranges))
-
-    def _rank(self, bench: Bench, sites: Sequence[Site]) -> list[Effect]:
-        return ranked(bench, sites, self.samples)
+        return (self.study.builder if on_backend else self.study.switchboard)(joined(ranges))
 
     def _passes(self, bench: Bench, choices: list[list[Effect]]) -> list[bool]:
         mixtures = [{effect.site for effect in choice} for choice in choices]
         return [accuracy.ok for accuracy in bench.measure(mixtures, self.samples, brief=True)]
 
-    def _fewest(self, bench: Bench, effects: list[Effect]) -> list[Effect] | None:
-        guess = sum(effect.accuracy.is_bad for effect in effects)
-        return fewest(effects, lambda choices: self._passes(bench, choices), bench.at_once, guess)
+    def _fewest(self, bench: Bench, effects: list[Effect], guess: int) -> list[Effect] | None:
+        """Beside those that are kept already."""
+
+        def suffice(choices: list[list[Effect]]) -> list[bool]:
+            return self._passes(bench, [[*self.kept, *choice] for choice in choices])
+
+        return fewest(effects, suffice, bench.at_once, guess)
 
     def _ranges_suffice(self, choices: list[list[Range]]) -> list[bool]:
         runners = [Runner(self.study.reference, emulates=True)]
-        benches = (Builder(self.sites, self.study.meter, _joined(choice), runners) for choice in choices)
+        benches = (Builder(self.sites, self.study.meter, joined(choice), runners) for choice in choices)
         return [self._passes(bench, [[]])[0] for bench in benches]
 
     def _better_ranges(self, effects: list[Effect]) -> tuple[list[Range], list[Effect]]:

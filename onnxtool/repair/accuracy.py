@@ -23,6 +23,7 @@ from onnxtool.model import Model
 from onnxtool.precision import report
 from onnxtool.precision.causes import cause_of
 from onnxtool.precision.mixing import mixed
+from onnxtool.precision.ranges import joined
 from onnxtool.precision.recovery import Recovery, recover
 from onnxtool.precision.study import Study
 from onnxtool.repair.result import FixResult
@@ -130,8 +131,7 @@ def _steps(study: Study, recovery: Recovery) -> list[Step]:
                 *ranges[0].old, *ranges[0].new
             )
         nodes = [study.sites.node(site) for each in ranges for site in each.sites]
-        substitutes = {place: array for each in ranges for place, array in each.substitutes.items()}
-        after = mixed(study.sites, (), substitutes) if recovery.kept else recovery.graph
+        after = mixed(study.sites, (), joined(ranges)) if recovery.kept else recovery.graph
         caveat = "Larger numbers than the samples give are clipped."
         steps.append(
             _step("range", change, "The range clips, or is far too wide.", caveat, nodes, graph, after)
