@@ -13,20 +13,39 @@ export default panel("settings", (root, model, watch, listen) => {
   const boxes = {
     device: box("Device", "The chip, device or provider", (text) => set("device", text)),
     flags: box("Flags", "The backend's flags, for every button", (text) => set("flags", text)),
-    inputs: box("Inputs", "For Compare and Fix: an .npz or .npy file, a test-data folder, or a variable of this notebook", (text) => set("inputs", text)),
+    inputs: box("Inputs", "For Compare and Fix: an .npz or .npy file, a folder of samples, or a variable of this notebook", (text) => set("inputs", text)),
+    original: box("Original", "For Compare and Fix: the model that this one was quantized or converted from", (text) => set("original", text)),
   };
   const out = box("Write to", "The folder for Compile, bug reports and the rewritten model", (text) => setTrait(model, "out", text));
   const mode = h("select.ot-input", { "aria-label": "What Compile emits", onchange: () => setTrait(model, "mode", mode.value) });
   const variables = h("datalist", { id: `ot-variables-${Math.random().toString(36).slice(2)}` });
-  boxes.inputs.setAttribute("list", variables.id);
-  boxes.inputs.onfocus = () => model.send({ action: "variables" });
   listen("msg:custom", (message) => message.variables && fill(variables, message.variables.map((value) => h("option", { value }))));
-  const whose = h("span.ot-whose", { role: "status" });
-  const clear = h("button.ot-button", { "aria-label": "Go back to made-up inputs", title: "Go back to made-up inputs", onclick: () => model.send({ action: "clear" }) }, "×");
-  const upload = button("Upload…", "An .npz or .npy file", { accept: ".npz,.npy" });
+
+  /** A box that takes a path, a variable or an upload, with a tag that says what it holds. */
+  function source(name, label, undo, upload) {
+    boxes[name].setAttribute("list", variables.id);
+    boxes[name].onfocus = () => model.send({ action: "variables", name });
+    const tag = h("span.ot-whose", { role: "status" });
+    const clear = h("button.ot-button", { "aria-label": undo, title: undo, onclick: () => model.send({ action: "clear", name }) }, "×");
+    const show = ({ kind, label, about, given } = {}) => {
+      Object.assign(tag, { textContent: label, title: about, hidden: !label }).dataset.kind = kind;
+      clear.hidden = !given;
+    };
+    return { element: field(name, label, boxes[name], tag, clear, upload), show };
+  }
+
+  const inputs = source("inputs", "Inputs", "Go back to made-up inputs", button("Upload…", "An .npz file for each sample, or an .npy file", { accept: ".npz,.npy", multiple: true }));
+  const original = source("original", "Original", "Compare the model with itself again", button("Upload…", "A model, with its weights files", { multiple: true }));
+  // Most models have no original, so its box takes no room until it is wanted.
+  const showOriginal = (wanted) => {
+    original.element.hidden = !wanted;
+    offer.hidden = wanted;
+  };
+  const offer = h("button.ot-button", { title: boxes.original.title, onclick: () => (showOriginal(true), boxes.original.focus()) }, "Original…");
   const device = field("device", "Device", boxes.device);
   const flags = field("flags", "Flags", boxes.flags, mode);
-  fill(root, device, flags, field("inputs", "Inputs", boxes.inputs, variables, whose, clear, upload, status), field("out", "Write to", out));
+  inputs.element.append(offer, status, variables);
+  fill(root, device, flags, inputs.element, original.element, field("out", "Write to", out));
   out.placeholder = "a folder";
 
   let before = {};
@@ -40,9 +59,9 @@ export default panel("settings", (root, model, watch, listen) => {
     before = shown;
     device.hidden = !shown.device;
     flags.hidden = !shown.flags;
-    const { kind, label, about, given } = shown.inputs ?? {};
-    Object.assign(whose, { textContent: label, title: about }).dataset.kind = kind;
-    clear.hidden = !given;
+    inputs.show(shown.inputs);
+    original.show(shown.original);
+    showOriginal(Boolean(shown.original?.wanted || shown.original?.given || document.activeElement === boxes.original));
   });
   watch("_modes mode", () => {
     const modes = Object.entries(model.get("_modes"));

@@ -22,6 +22,7 @@ function track(column) {
   const last = cellText(column, column.cells.length - 1).length;
   const longest = Math.max(column.name.length + 1, last, ...lengths);
   const width = Math.ceil(longest * (BOLD.includes(column.name) ? 8.6 : 7.2)) + 18;
+  if (column.bar) return "minmax(64px, 12fr)";
   if (column.numeric) return `${width}px`;
   return longest <= 12 ? `minmax(${width}px, ${longest}fr)` : `minmax(104px, ${Math.min(longest, 40)}fr)`;
 }
@@ -61,7 +62,8 @@ export function buildTable(root, model, watch) {
   root.append(summary, bar, scroller.element, empty);
 
   function load() {
-    columns = model.get("_data").columns ?? [];
+    columns = (model.get("_data").columns ?? []).map((column) => ({ ...column }));
+    for (const column of columns) column.most = column.bar && column.cells.reduce((a, b) => Math.max(a, b), 0);
     texts = kind = null;
     kinds = kindsOf(columns, model.get("_data").kinds ?? []);
     fill(summary, kinds.map(kindButton));
@@ -127,6 +129,7 @@ export function buildTable(root, model, watch) {
       // The end of a path says more than its start.
       const path = !column.wrap && /^\S*\/\S*$/.test(text);
       const properties = { role: "gridcell", title: text, "data-column": column.name };
+      if (column.bar) return h("div.ot-number.ot-measure", { ...properties, style: `--part:${(100 * column.cells[row]) / column.most}%` }, text);
       return path ? h("div.ot-path", properties, h("bdi", {}, text)) : h(kind, properties, text);
     };
     const cells = [...columns.filter((c) => !c.wrap), ...columns.filter((c) => c.wrap)].map(cell);

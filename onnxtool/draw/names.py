@@ -11,6 +11,7 @@ Path = tuple[str, ...]
 S = TypeVar("S", str, Path)
 
 MAX_DEPTH = 16
+_RECODING = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "Cast")
 _DOT = re.compile(r"\.(?!\d+(?:\.|$))")  # `layer.0` is one step
 
 
@@ -37,6 +38,10 @@ def paths(nodes: list[Node]) -> dict[Node, Path]:
     named = {node: path for node in nodes if (path := path_of(node)) is not None}
     if not named:
         return dict.fromkeys(nodes, ())
+    for node in nodes:  # or the pair behind each layer would stand between the groups
+        maker = node.reads[0].producer if node.op in _RECODING and node.reads else None
+        if maker and maker in named:
+            named.setdefault(node, named[maker])
     after: dict[Node, Path | None] = {}
     for node in reversed(nodes):
         readers = (after.get(reader) for value in node.writes for reader in value.consumers)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Integral
 from typing import Any, Literal
 
@@ -18,7 +18,8 @@ Combine = Literal["max", "sum"]
 class Overlay:
     """`values` is a Series or a dict, by node id or by node name. A closed group gets their `combine`.
 
-    If a Series has `attrs["borders"]`, the links from one category to another are marked.
+    If a Series has `attrs["borders"]`, the links from one category to another are marked. Its
+    `attrs["label"]` turns a number into text, and `attrs["linear"]` rules out a log scale.
     """
 
     def __init__(self, graph: Graph, values: Any, title: str, combine: Combine = "max") -> None:
@@ -33,6 +34,9 @@ class Overlay:
         self.title = title or str(series.name or "")
         if pd.api.types.is_timedelta64_dtype(series):  # as a profiler gives them
             series, self.title = series.dt.total_seconds(), f"{self.title} (s)".strip()
+        attrs = getattr(values, "attrs", {})
+        self.label: Callable[[float], str] = attrs.get("label", short_number)
+        self.linear = bool(attrs.get("linear"))
         self._combine = sum if combine == "sum" else max
         self.numeric = series.empty or pd.api.types.is_any_real_numeric_dtype(series)
         self.tones: dict[str, str] = {}
@@ -58,7 +62,7 @@ class Overlay:
             for node in nodes_of(key):
                 again = self.numeric and node in self.values
                 self.values[node] = self._combine([self.values[node], value]) if again else value
-        self.crossings = _crossings(graph, self.values) if getattr(values, "attrs", {}).get("borders") else {}
+        self.crossings = _crossings(graph, self.values) if attrs.get("borders") else {}
 
     def of(self, nodes: Iterable[Node]) -> list[Any]:
         return [self.values[node] for node in nodes if node in self.values]
@@ -85,11 +89,11 @@ def _crossings(graph: Graph, kinds: Mapping[Node, Any]) -> dict[Value, set[Node]
 class Scale:
     """Maps the numbers of one picture onto 0 to 1, by their logarithms if they span a wide range."""
 
-    def __init__(self, numbers: Iterable[float]) -> None:
+    def __init__(self, numbers: Iterable[float], *, linear: bool = False) -> None:
         finite = [number for number in numbers if math.isfinite(number)]
         self.low, self.high = min(finite, default=0), max(finite, default=0)
         least = min((number for number in finite if number > 0), default=math.inf)
-        self.logarithmic = self.low >= 0 and self.high > least * 100
+        self.logarithmic = not linear and self.low >= 0 and self.high > least * 100
         self._floor = least / 2 if self.logarithmic else min(self.low, 0)
 
     def level(self, number: float) -> float:

@@ -14,7 +14,7 @@ from onnxtool.core.sharing import without_paths
 from onnxtool.draw import layout, palette
 from onnxtool.draw.cards import TITLE_SIZE, Caption, Marks, Types, Writer, clip, text_width
 from onnxtool.draw.groups import Group
-from onnxtool.draw.overlay import Overlay, Scale, short_number
+from onnxtool.draw.overlay import Overlay, Scale
 from onnxtool.draw.scene import Box, Link, Scene
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
@@ -67,7 +67,8 @@ class Picture:
         self.numbers = (
             {box: overlay.number(box.members) for box in self.cards} if overlay and overlay.numeric else {}
         )
-        self.scale = Scale(number for number in self.numbers.values() if number is not None)
+        known = (number for number in self.numbers.values() if number is not None)
+        self.scale = Scale(known, linear=bool(overlay and overlay.linear))
         self._families: set[str] = set()
         self.looks = {box: self._look(box) for box in self.cards}
 
@@ -85,7 +86,7 @@ class Picture:
         elif self.overlay.numeric:
             if number := self.numbers[box]:
                 look.tone, look.tint = palette.HEAT, 0.06 + 0.5 * self.scale.level(number)
-                look.badge = short_number(number)
+                look.badge = self.overlay.label(number)
             if not self.overlay.unknown.isdisjoint(box.members):  # a part must not pass for the total
                 look.badge = f"≥ {look.badge}" if number else "?"
         elif kinds := Counter(self.overlay.of(box.members)):
@@ -112,7 +113,7 @@ class Picture:
                 [(n, tone, TINT * 2) for n, tone in palette.TONES.items() if n in self._families],
             )
         elif self.overlay.numeric:
-            ends = {short_number(self.scale.low): 0.06, short_number(self.scale.high): 0.56}
+            ends = {self.overlay.label(self.scale.low): 0.06, self.overlay.label(self.scale.high): 0.56}
             title = self.overlay.title + " (log scale)" * self.scale.logarithmic
             keys = [(text, palette.HEAT, tint) for text, tint in ends.items()]
         else:

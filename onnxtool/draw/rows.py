@@ -15,7 +15,9 @@ MAX_ROWS = 200_000
 MAX_CELL = 1000
 
 
-def table_data(frame: pd.DataFrame, *, wrap: str | None = None, kinds: Sequence[str] = ()) -> dict[str, Any]:
+def table_data(
+    frame: pd.DataFrame, *, wrap: str | None = None, bar: str | None = None, kinds: Sequence[str] = ()
+) -> dict[str, Any]:
     """Rows that agree in the columns `kinds` are counted above the table, and can be shown alone."""
     import pandas as pd
 
@@ -29,7 +31,9 @@ def table_data(frame: pd.DataFrame, *, wrap: str | None = None, kinds: Sequence[
         numeric = pd.api.types.is_any_real_numeric_dtype(column)
         present = column.astype(object).where(column.notna(), None).tolist()
         cells = [_number(cell) for cell in present] if numeric else [_text(cell) for cell in present]
-        columns.append({"name": str(name), "numeric": numeric, "wrap": name == wrap, "cells": cells})
+        columns.append(
+            {"name": str(name), "numeric": numeric, "wrap": name == wrap, "bar": name == bar, "cells": cells}
+        )
     return {"columns": columns, "rows": len(shown), "total": len(frame), "kinds": list(kinds)}
 
 

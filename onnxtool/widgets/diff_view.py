@@ -6,20 +6,30 @@ import html
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets as widgets
 
 from onnxtool.core.display import html_card
+from onnxtool.core.errors import InputError
 from onnxtool.core.files import PathLike
 from onnxtool.diagnose.diff.picture import listing, paint
 from onnxtool.diagnose.diff.verb import Diff
 from onnxtool.draw.frontend import bundle
+from onnxtool.draw.overlay import Overlay
 from onnxtool.draw.saving import picture_format
+from onnxtool.widgets import colors
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.lasting import Lasting
-from onnxtool.widgets.panel import with_fallback
+from onnxtool.widgets.panel import choose_quietly, with_fallback
+from onnxtool.widgets.ranking import is_ranked
 from onnxtool.widgets.table import Table
+from onnxtool.widgets.tabs import visible
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_CHANGES = "changes"
 
 
 class _ChangeTable(Table):
@@ -41,8 +51,11 @@ class _Side(GraphView):
 class DiffView(Lasting, widgets.VBox):
     """Choosing a row, or a node in either picture, selects the same node in all three."""
 
-    def __init__(self, diff: Diff | None = None) -> None:
+    def __init__(self, diff: Diff | None = None, comparison: Any = None) -> None:
         self.diff: Diff | None = None
+        self._comparison: Any = None
+        self._colors: dict[str, colors.Colors] = {}
+        self.coloring = widgets.ToggleButtons(options=[_CHANGES]).add_class("ot-switch")
         self.before, self.after = _Side(), _Side()
         self.table = _ChangeTable(kinds=("change", "op"), empty="No changes.")
         self._headline, *self._captions = (_label() for _ in range(3))
@@ -52,16 +65,23 @@ class DiffView(Lasting, widgets.VBox):
             widgets.VBox([caption, picture]).add_class("ot-diff-side")
             for caption, picture in zip(self._captions, (self.before, self.after), strict=True)
         ]
-        super().__init__([self._headline, widgets.HBox(sides), self.table])
+        header = widgets.HBox([self._headline, self.coloring]).add_class("ot-diff-header")
+        super().__init__([header, widgets.HBox(sides), self.table])
         self.add_class("ot-frame").add_class("ot-diff")
         self.table.observe(self._row_chosen, "selected")
         for picture in (self.before, self.after):
             picture.observe(self._node_chosen, "selected")
+        self.coloring.observe(self._paint, "value")
         if diff is not None:
-            self.show(diff)
+            self.show(diff, comparison)
 
-    def show(self, diff: Diff) -> None:
-        self.diff = diff
+    def show(self, diff: Diff, comparison: Any = None) -> None:
+        """With the result of `compare(after, backend, original=before)`, it can colour by error."""
+        if comparison is not None and not _is_about(comparison, diff):
+            raise InputError(
+                "To colour by error, pass the result of `compare(after, backend, original=before)`."
+            )
+        self.diff, self._comparison = diff, comparison
         table, self._rows = listing(diff.changes)
         with self._leading():
             self._headline.value = "<br>".join(
@@ -73,9 +93,27 @@ class DiffView(Lasting, widgets.VBox):
                 caption.value = f"<b>{side.title()}</b> {html.escape(model.title)}"
                 picture.show(model)
                 picture.wait()
-                paint(picture.view, diff.changes, side)
                 picture.diff = diff
-                picture.mark(diff)  # draws it again, and gives saved pictures the headline
+        offered = [] if comparison is None else [colors.errors(comparison)]
+        offered += [colors.effects(comparison)] if offered and is_ranked(comparison) else []
+        self._colors = {each.title: each for each in offered}
+        titles = [*self._colors, _CHANGES]
+        choose_quietly(self.coloring, titles, titles[0], self._paint)
+        visible(self.coloring, offered)
+        self._paint()
+
+    def _paint(self, _change: object = None) -> None:
+        diff, chosen, result = self.diff, self._colors.get(self.coloring.value), self._comparison
+        assert diff is not None
+        for side in ("before", "after"):
+            picture = getattr(self, side)
+            if chosen is None:
+                paint(picture.view, diff.changes, side)
+            else:
+                values = chosen.values if side == "after" else _on_original(chosen.values, result, diff)
+                picture.view.overlay = Overlay(picture.view.graph, values, chosen.title, chosen.combine)
+            # This draws it again, and gives saved pictures the headline.
+            picture.mark(result if chosen and side == "after" else diff)
 
     @contextmanager
     def _leading(self) -> Iterator[None]:
@@ -127,6 +165,26 @@ class DiffView(Lasting, widgets.VBox):
             repr(self.diff),
             f'{self.diff._repr_html_()}<div style="display:flex">{"".join(halves)}</div>',
         )
+
+
+def _is_about(comparison: Any, diff: Diff) -> bool:
+    models = getattr(comparison, "original", None), getattr(comparison, "model", None)
+    return all(
+        model is not None and model.graph.proto.graph.node == side.graph.proto.graph.node
+        for model, side in zip(models, (diff.before, diff.after), strict=True)
+    )
+
+
+def _on_original(values: pd.Series, comparison: Any, diff: Diff) -> pd.Series:
+    """The converted model's numbers, moved to the nodes that make the same tensors in the original."""
+    named, errors = diff.before.graph.main.values, comparison.errors
+    twins = {after: before for before, after in diff.pairs.items()}
+    for node, tensor in zip(errors["node"], errors["original"], strict=True):
+        if (value := named.get(tensor)) and value.producer:
+            twins[node] = value.producer.id
+    places = diff._beside[0] | twins  # a weight's quantizer counts for the node that reads it
+    moved = values[values.index.isin(places)]
+    return moved.set_axis([places[node] for node in moved.index])
 
 
 def _label() -> widgets.HTML:

@@ -7,17 +7,21 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets
 import traitlets
 
+from onnxtool.core import progress
 from onnxtool.core.errors import InputError
 from onnxtool.diagnose.compare import error_plot, error_tables
 from onnxtool.diagnose.compare.verb import compare
 from onnxtool.draw.frontend import bundle
 from onnxtool.experiment.inputs.given import make_inputs
 from onnxtool.graph.types import shape_of
+from onnxtool.widgets import colors
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
 from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import Panel, close_all, with_fallback
+from onnxtool.widgets.ranking import RankingPage, is_ranked
 from onnxtool.widgets.table import Table
+from onnxtool.widgets.tabs import Switch, share, visible
 
 if TYPE_CHECKING:
     from onnxtool.diagnose.compare.result import NumbersResult
@@ -26,8 +30,8 @@ LISTED_ELEMENTS = 500
 
 
 def with_errors(result: NumbersResult) -> NumbersResult:
-    """For a background job: `errors` may run the model again, which must not hold up the page."""
-    _ = result.errors
+    """For a background job: the tables may run the model again, which must not hold up the page."""
+    _ = result.errors, is_ranked(result)
     return result
 
 
@@ -74,10 +78,16 @@ class ErrorsView(Lasting, ipywidgets.VBox):
         self.tensor = self.selected = None
         self.result, errors = result, result.errors
         self.plot.show(errors)
-        self.table.frame = errors[["op", "tensor", "error", "own_error", "verdict"]]
+        self.table.frame = errors[
+            ["op", "tensor", "error", "snr" if result.original else "own_error", "verdict"]
+        ]
         self.inputs.frame = error_tables.described(result.inputs)
         blamed = errors["verdict"].isin(["wrong", "ill-conditioned", "precision", "overflow"])
         self.tensor = next(iter(errors["tensor"][blamed]), None)
+
+    @property
+    def _other(self) -> str:
+        return "reference" if getattr(self.result, "original", None) is None else "original"
 
     def _picked(self, change: dict[str, Any]) -> None:
         if change["new"] is not None and self.result is not None:
@@ -108,10 +118,11 @@ class ErrorsView(Lasting, ipywidgets.VBox):
         errors = self.result.errors
         row = next(iter(errors.index[errors["tensor"] == self.tensor]), None)
         actual, expected = self.result.values(self.tensor)
-        sides = {self.result.backend: actual, "reference": expected}
+        sides = {self.result.backend: actual, self._other: expected}
         described = error_tables.described({side: item for side, item in sides.items() if item is not None})
         self.plot._facts = described.to_numpy().tolist()
-        self.values.frame = error_tables.elements(actual, expected, LISTED_ELEMENTS)
+        elements = error_tables.elements(actual, expected, LISTED_ELEMENTS)
+        self.values.frame = elements.rename(columns={"reference": self._other})
         self.plot.selected = self.table.selected = row
         if row is not None:
             self.selected = int(errors["node"][row])
@@ -127,13 +138,63 @@ class ErrorsView(Lasting, ipywidgets.VBox):
         return with_fallback(self, repr(self.result), self.result._repr_html_())
 
 
+class NumbersPage(Switch):
+    """The ranking of the nodes, if there is one, and the tensors. `below` wants the full width."""
+
+    def __init__(self) -> None:
+        self.ranking, self.errors = RankingPage(), ErrorsView()
+        super().__init__({"Nodes": self.ranking, "Tensors": self.errors}, linked=[self.ranking, self.errors])
+        self.beside = ipywidgets.ToggleButton(
+            description="Beside the original", tooltip="Show both models below, coloured by error"
+        )
+        self._tools = (
+            ipywidgets.HBox([self.choice, self.beside]).add_class("ot-toolbar").add_class("ot-actions")
+        )
+        self.children = [self._tools, self.ranking, self.errors]
+        self.job = JobBar()
+        self.below = ipywidgets.VBox([self.job])
+        self.beside.observe(self.job.guard(self._set_beside), "value")
+
+    def show(self, result: NumbersResult) -> None:
+        self.beside.value, ranked = False, is_ranked(result)
+        self.errors.show(result)
+        if ranked:
+            self.ranking.show(result)
+            self.selected = int(result.sensitivity["node"].iloc[0])
+        self.choice.value = "Nodes" if ranked else "Tensors"
+        visible(self._tools, ranked)
+        visible(self.beside, result.original is not None)
+
+    def _set_beside(self, _change: object) -> None:
+        from onnxtool.diagnose.diff.verb import diff
+
+        self.job.reset()
+        old, self.below.children = self.below.children[1:], [self.job]
+        for view in old:
+            view.close()
+        if self.beside.value and (result := self.errors.result) is not None:
+
+            def work() -> None:
+                view = diff(result.original, result.model, weights=False).explore(result)
+                progress.checkpoint()
+                share(self, view.after)
+                self.below.children = [self.job, view]
+
+            self.job.run(work, title="Pairing the nodes", done=lambda _: self.job.reset())
+
+    def close(self) -> None:
+        close_all(getattr(self, "below", None))
+        super().close()
+
+
 class ErrorsExplorer(Lasting, ipywidgets.VBox):
     """A comparison beside the picture of its model, with the means to run it on other made-up inputs."""
 
     selected = traitlets.CInt(None, allow_none=True)
 
     def __init__(self, result: NumbersResult) -> None:
-        self.graph, self.errors, self.job = GraphView(result.model), ErrorsView(), JobBar()
+        self.graph, self.numbers, self.job = GraphView(result.model), NumbersPage(), JobBar()
+        self.errors = self.numbers.errors
         sizes = {
             dim: size
             for value in result.model.graph.inputs
@@ -147,26 +208,31 @@ class ErrorsExplorer(Lasting, ipywidgets.VBox):
         button = ipywidgets.Button(description="Run on new inputs", tooltip="Make up inputs of these sizes")
         button.on_click(self.job.guard(lambda _button: self.rerun()))
         toolbar = ipywidgets.HBox([*self.sizes.values(), self.seed, button]).add_class("ot-toolbar")
-        panels = ipywidgets.HBox([self.graph, self.errors]).add_class("ot-errors-panels")
-        super().__init__([toolbar, self.job, panels])
+        panels = ipywidgets.HBox([self.graph, self.numbers]).add_class("ot-errors-panels")
+        super().__init__([toolbar, self.job, panels, self.numbers.below])
         self.add_class("ot-frame")
-        for panel in (self.graph, self.errors):
-            traitlets.link((self, "selected"), (panel, "selected"))
+        for panel in (self.graph, self.numbers):
+            share(self, panel)
         self._show(result)
-        self.job.message = result.headline
+        self.numbers.choice.observe(self._color, "value")
+        self.job.reset(result)
 
     def rerun(self) -> None:
         """Compare again in the background, on inputs made up from the sizes and the seed in the toolbar."""
-        model, setup = self.result.model, self.result.setup
+        model, setup, original = self.result.model, self.result.setup, self.result.original
         shapes = {name: box.value for name, box in self.sizes.items()}
         options: dict[str, Any] = {
-            "inputs": make_inputs(model.graph, shapes=shapes, seed=self.seed.value),
+            "original": original,
             "reference": setup.given_reference,
             "tolerance": setup.given_tolerance,
             "metric": setup.metric,
             "timeout": setup.trials.limits.timeout,
             "memory": setup.trials.limits.memory,
         }
+        if original is None:
+            options["inputs"] = make_inputs(model.graph, shapes=shapes, seed=self.seed.value)
+        else:  # the inputs are the original's, and the verdict must know that they are made up
+            options |= {"shapes": shapes, "seed": self.seed.value}
         self.job.run(
             lambda: with_errors(compare(model, setup.backend, **options)), title="Comparing", done=self._show
         )
@@ -178,9 +244,14 @@ class ErrorsExplorer(Lasting, ipywidgets.VBox):
 
     def _show(self, result: NumbersResult) -> None:
         self.result = result
-        self.graph.color(result.node_errors, title="error")
         self.graph.mark(result)
-        self.errors.show(result)
+        self.numbers.show(result)
+        self._color()
+
+    def _color(self, _change: object = None) -> None:
+        """By what the panel beside the picture shows."""
+        shown = (colors.effects if self.numbers.choice.value == "Nodes" else colors.errors)(self.result)
+        self.graph.color(shown.values, title=shown.title, combine=shown.combine)
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         return with_fallback(self, repr(self.result), self.result._repr_html_() + self.graph.still_html())

@@ -69,7 +69,7 @@ class Explorer(Lasting, w.VBox):
         self._bench = Workbench(height, self._reporting, self.job.guard(self._open_backend))
         self.graph = self._bench.graph
         self._lock = threading.RLock()
-        self._opened: Session | None = None
+        self._current: Session | None = None
         self._state: State | None = None  # the one on show
         self._started: tuple[State, Callable[[], None]] | None = None  # the last job, and how to repeat it
         self._steps: Any = None
@@ -89,7 +89,7 @@ class Explorer(Lasting, w.VBox):
             return made
 
         self._title = w.HTML("<b>Open a model</b>").add_class("ot-heading")
-        self._version = w.ToggleButtons(options=[("Rewritten", False), ("Original", True)])
+        self._version = w.ToggleButtons(options=[("Rewritten", False), ("As opened", True)])
         self._version.add_class("ot-switch").observe(self.job.guard(self._on_version), "value")
         self._names = [*catalog.names(), "all"]
         self._chooser = w.Dropdown(description="Backend", options=[(name, name) for name in self._names])
@@ -106,7 +106,7 @@ class Explorer(Lasting, w.VBox):
         another = button("Open…", "Open another model", self._toggle_opener)
         header = w.HBox([self._title, self._version, self._chooser, *verbs, another]).add_class("ot-toolbar")
         self._settings, self._opening, bench = Settings(self._change), w.VBox(), self._bench
-        self.children = [header, self._opening, self._settings, self.job, bench.chores, bench]
+        self.children = [header, self._opening, self._settings, self.job, bench.chores, bench, bench.below]
         for name in ("ot-frame", "ot-explorer", "tex2jax_ignore", "mathjax_ignore"):
             self.add_class(name)
         self._controls = [self._chooser, *verbs, another, self._settings, bench]
@@ -118,9 +118,9 @@ class Explorer(Lasting, w.VBox):
 
     @property
     def _session(self) -> Session:
-        if self._opened is None:
+        if self._current is None:
             raise InputError("No model is open. Choose one in the widget, or call `show(model)`.")
-        return self._opened
+        return self._current
 
     @property
     def model(self) -> Model:
@@ -130,7 +130,7 @@ class Explorer(Lasting, w.VBox):
     @property
     def result(self) -> Result | None:
         """The last result for this model with these settings."""
-        return self._opened.latest if self._opened else None
+        return self._current.latest if self._current else None
 
     @property
     def problems(self) -> pd.DataFrame:
@@ -216,14 +216,14 @@ class Explorer(Lasting, w.VBox):
     def _open(self, source: Any, model: Model) -> None:
         if not self._wants_check and (usual := catalog.usual(model.graph.format)) != catalog.usual():
             self.backend = usual
-        session = Session(source, model, self.backend, before=self._opened, shapes=self.shapes)
+        session = Session(source, model, self.backend, before=self._current, shapes=self.shapes)
         with self._lock:
-            self._opened = session
+            self._current = session
             session.listeners.append(self._render)
             self._render()
         for widget in self._controls:
             visible(widget, True)
-        if self._opener and source != self._opener.uploaded:
+        if self._opener and source != self._opener.upload.path:
             self._opener.forget_upload()
         if not (self._opener and self._opener.missing):
             self._opening.children = []
@@ -241,7 +241,7 @@ class Explorer(Lasting, w.VBox):
             session.demand_one_backend()
         session.change(shapes=dict(self.shapes))  # a change in place is not observed
         if verb.runs_model:
-            session.read_inputs_again()
+            session.read_again()
         state = session.state(runs=verb.runs_model)
         self._awaited, self._wants_check = self.job, True
         self._started = state, partial(self._start, name, **options)
@@ -262,7 +262,7 @@ class Explorer(Lasting, w.VBox):
 
         def finish(result: Any) -> None:
             with self._lock:
-                if session is self._opened and session.holds(state):
+                if session is self._current and session.holds(state):
                     bench.point_out(verb, result)
 
         bench.turn_to(verb.meanwhile)
@@ -295,8 +295,8 @@ class Explorer(Lasting, w.VBox):
             self._bench.point_out(VERBS["check"], self.result)
 
     def _on_version(self, change: dict[str, Any]) -> None:
-        if change["new"] != self._session.on_original:
-            self._change(lambda session: session.show_original(change["new"]))
+        if change["new"] != self._session.on_opened:
+            self._change(lambda session: session.show_opened(change["new"]))
 
     def _on_sizes(self, change: dict[str, Any]) -> None:
         """The boxes under the picture lack the sizes that a rewrite has built in."""
@@ -308,7 +308,7 @@ class Explorer(Lasting, w.VBox):
 
     @traitlets.observe("shapes")
     def _follow_shapes(self, _change: object) -> None:
-        if self._opened and self.shapes != self._opened.settings.shapes:
+        if self._current and self.shapes != self._current.settings.shapes:
             self._change(lambda session: session.change(shapes=dict(self.shapes)))
 
     @traitlets.observe("backend")
@@ -319,8 +319,8 @@ class Explorer(Lasting, w.VBox):
         if all(backend != value for _, value in options):
             options.append((_name(backend), backend))
         choose_quietly(self._chooser, options, backend, self._on_chooser)
-        if self._opened and self.backend != self._opened.settings.backend:
-            self._opened.change(backend=self.backend)
+        if self._current and self.backend != self._current.settings.backend:
+            self._current.change(backend=self.backend)
 
     @traitlets.validate("selected")
     def _check_selected(self, proposal: dict[str, Any]) -> int | None:
@@ -350,7 +350,7 @@ class Explorer(Lasting, w.VBox):
             self._bench.chores.run(lambda: load(source), title="Opening", done=partial(self._open, source))
 
         self._opener = self._opener or Opener(chosen)
-        self._opening.children = [] if self._opening.children and self._opened else [self._opener]
+        self._opening.children = [] if self._opening.children and self._current else [self._opener]
 
     # From the session to the screen
 
@@ -363,7 +363,7 @@ class Explorer(Lasting, w.VBox):
             self._bench.show(session, self._render)
             if state != before:  # else a trait that another thread is just setting would be set back
                 self.backend, self.shapes = state.backend, dict(state.shapes)
-                self._version.value = session.on_original
+                self._version.value = session.on_opened
                 if not (self._started and session.holds(self._started[0])):
                     self._started = None
                     self.job.reset(None if self._steps and result is self._steps.rewrites.tested else result)
@@ -374,7 +374,7 @@ class Explorer(Lasting, w.VBox):
             self._settings.show(session)
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
-        if self._opened is None:
+        if self._current is None:
             return with_fallback(self, "<Explorer>", html_card("Run this cell to open a model."))
         # Not `model.ops`: the first picture would have to wait for pandas.
         ops = Counter(node.op for node in self.model.graph.nodes).most_common(20)

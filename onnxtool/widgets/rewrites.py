@@ -13,10 +13,12 @@ from onnxtool.core.files import PathLike
 from onnxtool.core.problems import Problem
 from onnxtool.core.result import Result
 from onnxtool.model import Model
+from onnxtool.repair.fix import fix
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.session import Proposal, Repair
 from onnxtool.repair.step import Step
 from onnxtool.widgets.given import Given, accepted, model_code
+from onnxtool.widgets.recovering import Recovering
 from onnxtool.widgets.session import Session, State
 
 
@@ -34,7 +36,7 @@ class _Pass:
 
     state: State
     backend: Given
-    repair: Repair
+    repair: Any  # a `Repair`, or a `Recovering` if there is an original
     changes: list[_Change] = field(default_factory=list)
     tested: FixResult | None = None
 
@@ -61,7 +63,7 @@ class Rewrites:
         self._passes: list[_Pass] = []  # those that changed the model
         self._spare: _Pass | None = None  # one that has only tested it
         self._saved = ""
-        self._start = model_code(session.original)
+        self._start = model_code(session.opened)
 
     @property
     def history(self) -> list[Step]:
@@ -71,7 +73,7 @@ class Rewrites:
     def tested(self) -> FixResult | None:
         """The verdict on the model on show, with the present settings."""
         current = self._current()
-        return current.tested if current and not self.session.on_original else None
+        return current.tested if current and not self.session.on_opened else None
 
     def test(self) -> FixResult:
         return self._do(lambda current: None)
@@ -136,25 +138,35 @@ class Rewrites:
             state, backend = each.state, each.backend.code()
             if state.flags:
                 backend = f"ot.backend({backend}, flags={state.flags!r})"
-            options = accepted(Repair, state.options or {})
+            options = accepted(fix, state.options or {})
             words = [model, backend, *(f"{name}={given.code()}" for name, given in options.items())]
             if sizes := session.sizes(state):
                 words.append(f"shapes={ {name: _plain(size) for name, size in sizes.items()}!r}")
-            lines += [f"repair = ot.Repair({', '.join(words)})", *(change.line for change in each.changes)]
-            model = "repair.model"
+            if isinstance(each.repair, Recovering):
+                lines.append(
+                    f"result = ot.{'fix' if each.repair.fixed is not None else 'compare'}({', '.join(words)})"
+                )
+                model = "result.model"
+            else:
+                lines += [
+                    f"repair = ot.Repair({', '.join(words)})",
+                    *(change.line for change in each.changes),
+                ]
+                model = "repair.model"
         if not lines:
             return ""
         imports = ["import onnxtool as ot"]
         if any("kept(" in line for line in lines):
             imports.append("from onnxtool.widgets.given import kept  # what has no variable in this kernel")
-        lines.append("result = repair.result()")
+        if model == "repair.model":
+            lines.append("result = repair.result()")
         if self._saved:
             lines.append(f"result.save({self._saved!r})")
         return "\n".join([*imports, "", *lines])
 
     def _current(self) -> _Pass | None:
         """The pass that has the present settings, and ends in the newest model."""
-        settings, newest = self.session.settings, self.session.rewritten or self.session.original
+        settings, newest = self.session.settings, self.session.rewritten or self.session.opened
         for each in [*self._passes[-1:], self._spare]:
             if each and each.end is newest and replace(each.state, model=settings.model) == settings:
                 return each
@@ -165,9 +177,10 @@ class Rewrites:
             return current
         session = self.session
         session.demand_one_backend()
-        state = replace(session.settings, model=session.rewritten or session.original)
-        options = accepted(Repair, session.arguments(state))
-        self._spare = _Pass(state, Given(state.backend), Repair(state.model, state.target(), **options))
+        state = replace(session.settings, model=session.rewritten or session.opened)
+        options = accepted(fix, session.arguments(state))
+        kind = Recovering if "original" in options else Repair
+        self._spare = _Pass(state, Given(state.backend), kind(state.model, state.target(), **options))
         return self._spare
 
     def _do(self, action: Callable[[_Pass], None]) -> FixResult:
@@ -176,7 +189,7 @@ class Rewrites:
         def record(result: Result | None) -> None:
             session.record("fix", replace(current.state, model=current.end), result)
 
-        session.on_original, current.tested = False, None
+        session.on_opened, current.tested = False, None
         record(None)
         try:
             action(current)
@@ -186,7 +199,7 @@ class Rewrites:
                 vars(stop)["result"] = found = _taken_back(found, current.end)
                 record(found)
             raise
-        if earlier := len(self.history) - len(current.history):
+        if isinstance(current.repair, Repair) and (earlier := len(self.history) - len(current.history)):
             result.notes.append(
                 f'Here "the original" is the model after {count(earlier, "earlier step")}, '
                 "tested against yours with other settings."
@@ -196,9 +209,9 @@ class Rewrites:
         return result
 
     def _commit(self, current: _Pass, line: str) -> None:
-        original, graph = self.session.original, current.repair.model.graph
-        renamed = graph.derive(graph.proto).protect(original.graph.files)
-        renamed.name = f"{original.name}-rewritten"  # so that no headline or file passes for the original's
+        opened, graph = self.session.opened, current.repair.model.graph
+        renamed = graph.derive(graph.proto).protect(opened.graph.files)
+        renamed.name = f"{opened.name}-rewritten"  # so that no headline or file passes for the opened one's
         current.changes.append(_Change(line, Model(renamed), current.repair.history))
         if current not in self._passes:
             self._passes.append(current)

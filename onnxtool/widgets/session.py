@@ -39,7 +39,7 @@ class State:
 
 
 class Session:
-    """The `original` model, its `rewritten` form if it has one, the settings, and the results so far.
+    """The `opened` model, its `rewritten` form if it has one, the settings, and the results so far.
 
     Each result belongs to the state that it was computed from, and shows only while that state `holds`.
     Any thread may change the session. The `listeners` are then called in that thread.
@@ -55,11 +55,11 @@ class Session:
         before: Session | None = None,
     ) -> None:
         """`model` was loaded from `source`. It takes over the flags of the session `before`."""
-        self.source, self.original = Given(source), model
+        self.source, self.opened = Given(source), model
         self.rewritten: Model | None = None
-        self.on_original = False  # whether the original is on show although it has been rewritten
+        self.on_opened = False  # whether that is on show although it has been rewritten
         self.listeners: list[Callable[[], None]] = []
-        self.typed_inputs = ""
+        self.typed: dict[str, str] = {}  # what stands in the box of an option
         known = {*symbols(model.graph), *(value.name for value in model.graph.inputs)}
         shapes = {name: size for name, size in (shapes or {}).items() if name in known}
         self.settings: State = State(model, backend, before.settings.flags if before else "", shapes)
@@ -71,7 +71,7 @@ class Session:
     @property
     def model(self) -> Model:
         """The one on show, which the verbs work on."""
-        return self.original if self.on_original else self.rewritten or self.original
+        return self.opened if self.on_opened else self.rewritten or self.opened
 
     def state(self, *, runs: bool = True) -> State:
         return replace(self.settings, model=self.model, options=self.settings.options if runs else None)
@@ -81,7 +81,7 @@ class Session:
 
     def sizes(self, state: State) -> dict[str, Any]:
         """Its `shapes`, without those that a rewrite has built into its model."""
-        built_in = _open_sizes(self.original.graph) - _open_sizes(state.model.graph)
+        built_in = _open_sizes(self.opened.graph) - _open_sizes(state.model.graph)
         return {name: size for name, size in state.shapes.items() if name not in built_in}
 
     def arguments(self, state: State) -> dict[str, Any]:
@@ -101,32 +101,33 @@ class Session:
 
     def give(self, **options: Any) -> None:
         """Set options of a run, such as `inputs`, for all later runs. None takes one back."""
-        if "inputs" in options:
-            self.typed_inputs = ""
+        self.typed = {name: text for name, text in self.typed.items() if name not in options}
         self._give(options)
 
-    def type_inputs(self, text: str) -> None:
-        """Take the inputs from the notebook's variable of this name, else from this path."""
-        self.typed_inputs = text = text.strip().strip("\"'")  # "Copy as path" adds quotes
-        self._give({"inputs": variables().get(text, Path(text)) if text else None})
+    def type_in(self, name: str, text: str) -> None:
+        """Take an option from the notebook's variable that `text` names, else from this path or URL."""
+        text = text.strip().strip("\"'")  # "Copy as path" adds quotes
+        self.typed = self.typed | {name: text}
+        self._give({name: variables().get(text, text if "://" in text else Path(text)) if text else None})
 
-    def read_inputs_again(self) -> None:
-        """The variable or the file may have changed since it was named."""
-        if self.typed_inputs:
-            self.type_inputs(self.typed_inputs)
-        elif given := (self.settings.options or {}).get("inputs"):
-            self._give({"inputs": given.value})
+    def read_again(self) -> None:
+        """A variable or a file may have changed since it was named."""
+        for name, given in (self.settings.options or {}).items():
+            if text := self.typed.get(name):
+                self.type_in(name, text)
+            else:
+                self._give({name: given.value})
 
     def _give(self, options: Mapping[str, Any]) -> None:
         merged = {**(self.settings.options or {}), **{name: Given(value) for name, value in options.items()}}
         self.change(options={name: given for name, given in merged.items() if given.value is not None})
 
-    def show_original(self, wanted: bool) -> None:
-        self.on_original = wanted and self.rewritten is not None
+    def show_opened(self, wanted: bool) -> None:
+        self.on_opened = wanted and self.rewritten is not None
         self.tell()
 
     def rewrite(self, model: Model | None) -> None:
-        self.rewritten, self.on_original = model, False
+        self.rewritten, self.on_opened = model, False
         self.tell()
 
     def tell(self) -> None:

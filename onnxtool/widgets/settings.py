@@ -1,10 +1,10 @@
-"""The row under the explorer's buttons: the device, the flags, the inputs and the output folder."""
+"""The boxes under the explorer's buttons: device, flags, inputs, original and output folder."""
 
 from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,10 +12,11 @@ import traitlets
 
 from onnxtool.backends import catalog
 from onnxtool.backends.base import Backend
-from onnxtool.core.display import count
+from onnxtool.core import cleanup
 from onnxtool.core.errors import InputError, OnnxToolError
 from onnxtool.draw.frontend import bundle
-from onnxtool.widgets.given import variables
+from onnxtool.widgets.given_boxes import candidates, given_boxes
+from onnxtool.widgets.model_upload import ModelUpload
 from onnxtool.widgets.session import Session, family, is_several
 from onnxtool.widgets.uploads import Receiver
 
@@ -39,7 +40,8 @@ class Settings(Receiver):
         self._backend: Any = None
         self._device: str | None = None  # the usual one, if there are any to choose from
         self._judged: Any = None
-        self._inputs: dict[str, Any] = {}
+        self._given: dict[str, dict[str, Any]] = {}
+        self._upload = ModelUpload()
 
     @property
     def folder(self) -> Path:
@@ -51,10 +53,12 @@ class Settings(Receiver):
         settings = session.settings
         if settings.backend != self._backend:
             self._follow_backend(settings.backend)
-        if (judged := (session.original, settings.options, session.typed_inputs)) != self._judged:
-            self._judged, self._inputs = judged, _inputs(session)
-            self._error = self._inputs["about"] if self._inputs["kind"] == "unusable" else ""
-        shown = {"inputs": self._inputs}
+        if (judged := (session.opened, settings.options, session.typed)) != self._judged:
+            self._judged, self._given = judged, given_boxes(session)
+            self._error = next(
+                (box["about"] for box in self._given.values() if box["kind"] == "unusable"), ""
+            )
+        shown = dict(self._given)
         if not is_several(settings.backend):
             shown["flags"] = {"text": settings.flags, "hint": "the backend's defaults"}
         if self._device is not None:
@@ -76,8 +80,8 @@ class Settings(Receiver):
 
     def _on_set(self, name: str, text: str) -> None:
         def edit(session: Session) -> None:
-            if name == "inputs":
-                session.type_inputs(text)
+            if name in self._given:
+                session.type_in(name, text)
             elif name == "flags":
                 session.change(flags=text.strip())
             else:
@@ -86,51 +90,33 @@ class Settings(Receiver):
         self._judged = None
         self._change(edit)
 
-    def _on_clear(self) -> None:
-        self._change(lambda session: session.give(**dict.fromkeys(session.settings.options or ())))
+    def _on_clear(self, name: str) -> None:
+        """Options that were set from Python go with the inputs, whose tag shows them."""
 
-    def _on_variables(self) -> None:
-        self.send({"variables": [name for name, value in variables().items() if _could_be_inputs(value)]})
+        def edit(session: Session) -> None:
+            names = {"original"} if name == "original" else {*(session.settings.options or ())} - {"original"}
+            session.give(**dict.fromkeys(names))
+
+        self._change(edit)
+
+    def _on_variables(self, name: str) -> None:
+        self.send({"variables": candidates(name)})
 
     def received(self, files: dict[PurePosixPath, Path]) -> None:
-        if len(files) != 1:
-            raise InputError("Upload one .npz file with all the inputs, or an .npy file for an only input.")
-        self._change(lambda session: session.give(inputs=next(iter(files.values()))))
+        """Arrays are inputs, and anything else belongs to the original."""
 
+        def give(**options: Any) -> None:
+            self._judged = None  # weights may have come for the same model
+            self._change(lambda session: session.give(**options))
 
-def _could_be_inputs(value: Any) -> bool:
-    if isinstance(value, Mapping | list):
-        first = next(iter(value.values() if isinstance(value, Mapping) else value), None)
-        return isinstance(first, Mapping) or hasattr(type(first), "__array__")
-    return hasattr(type(value), "__array__") and not hasattr(type(value), "columns")
-
-
-def _inputs(session: Session) -> dict[str, Any]:
-    """The box's text, and whose inputs a run would get."""
-    options = dict(session.settings.options or {})
-    shown = {"given": bool(options), "hint": "an .npz, an .npy or a variable"}
-    kind, label, about = "made-up", "made up", "Seeded values. A fault may show only on real ones."
-    if given := options.pop("inputs", None):
-        shown["text"] = session.typed_inputs or given.variable() or ""
-        is_path = isinstance(given.value, str | Path)
-        shown["hint"] = Path(given.value).name if is_path else "given from Python"
-        kind, label, about = _whose(session, given.value)
-    label += "".join(f", {name}={given.code()}" for name, given in options.items())
-    return shown | {"kind": kind, "label": label, "about": about}
-
-
-def _whose(session: Session, inputs: Any) -> tuple[str, str, str]:
-    from onnxtool.experiment.inputs.given import given_samples
-
-    graph, typed = session.original.graph, session.typed_inputs
-    if typed.isidentifier() and typed not in variables() and not Path(typed).exists():
-        return "unusable", "not found", f"There is no variable or file named {typed}."
-    try:
-        samples = given_samples(graph, inputs)
-    except OnnxToolError as error:
-        return "unusable", "not usable", str(error)
-    if rest := [value.name for value in graph.inputs if any(value.name not in each for each in samples)]:
-        label = "made up" if not any(samples) else "partly yours"
-        return "made-up", label, f"Made up: {', '.join(rest)}"
-    label = f"yours, {count(len(samples), 'sample')}" if samples[1:] else "yours"
-    return "yours", label, f"Given: {', '.join(samples[0])}"
+        if not all(name.suffix.lower() in (".npz", ".npy") for name in files):
+            self._upload.add(files, lambda path: give(original=path))
+        elif len(files) == 1:
+            give(inputs=next(iter(files.values())))
+        elif all(name.suffix.lower() == ".npz" for name in files):
+            folder = cleanup.new_folder()
+            for number, name in enumerate(sorted(files)):
+                files[name].replace(folder / f"{number:06}.npz")
+            give(inputs=folder)
+        else:
+            raise InputError("Upload an .npz file for each sample, or one .npy file for an only input.")

@@ -31,8 +31,9 @@ from onnxtool.widgets.table import Table
 from onnxtool.widgets.tabs import visible
 
 _UNTESTED = "The problems show here once the model is tested. Mend them one at a time, or all at once."
-_ON_ORIGINAL = "The picture shows the original. These buttons work on the rewritten model."
+_ON_OPENED = "The picture shows the model as it was opened. These buttons work on the rewritten model."
 _SHOWN_NODES = 12
+_SHOWN_KEPT = 5
 _PICTURED_STEPS = 20
 
 
@@ -171,7 +172,7 @@ class Steps(Lasting, w.VBox):
     def _suggest(self, _change: object = None) -> None:
         """A name for Save, unless the user has typed one."""
         untouched = self._path.value == self._suggested
-        self._suggested = str(self.folder / f"{self.rewrites.session.original.name}-fixed.onnx")
+        self._suggested = str(self.folder / f"{self.rewrites.session.opened.name}-fixed.onnx")
         if untouched:
             self._path.value = self._suggested
 
@@ -202,8 +203,8 @@ class Steps(Lasting, w.VBox):
         self._forget_pick()
         self._withdraw()
         if afresh:
-            rewrites.session.read_inputs_again()
-        rewrites.session.show_original(False)
+            rewrites.session.read_again()
+        rewrites.session.show_opened(False)
 
         def work() -> FixResult | None:
             result = action()
@@ -218,17 +219,17 @@ class Steps(Lasting, w.VBox):
         with self._lock, progress.watching(progress.Watcher()):
             rewrites, session = self.rewrites, self.rewrites.session
             result, history = rewrites.tested, rewrites.history
-            if (settings := (session.settings, session.on_original)) != self._settings:
+            if (settings := (session.settings, session.on_opened)) != self._settings:
                 self._settings = settings
                 self.job.reset(result)
             if result is not self.result:
                 self.result = result
                 self._forget_pick()
                 self._list()
-            untested = _ON_ORIGINAL if session.on_original else _UNTESTED
+            untested = _ON_OPENED if session.on_opened else _UNTESTED
             self._table.empty = untested if result is None else "No problem is left."
             self._undo.disabled, self._find.button_style = not history, "primary" if result is None else ""
-            self._notes.value = "" if result is None else _notes(result)
+            self._notes.value = "" if result is None else _kept(result) + _notes(result)
             steps = (_done(step, self._drawn.get(step, "")) for step in history)
             self._done.value = _section("Steps so far", *steps) if history else ""
             visible(self._saving, history)
@@ -295,7 +296,7 @@ class Steps(Lasting, w.VBox):
     def _repr_mimebundle_(self, **_: Any) -> Any:
         if self.result is None:
             return with_fallback(
-                self, "<Steps>", html_card(f"Run this cell to mend {self.rewrites.session.original.name}.")
+                self, "<Steps>", html_card(f"Run this cell to mend {self.rewrites.session.opened.name}.")
             )
         return with_fallback(self, repr(self.result), self.result._repr_html_())
 
@@ -347,8 +348,23 @@ def _done(step: Step, drawn: str) -> str:
     return f"<details><summary>{title}</summary>{why}{_caveat(step)}{drawn}</details>"
 
 
+def _kept(result: FixResult) -> str:
+    """The nodes of a converted model that went back to the original's, and why."""
+    if not len(kept := getattr(result, "kept", ())):
+        return ""
+    lines = [f"<b>{html.escape(row.layer)}</b>: {html.escape(row.reason)}" for row in kept.itertuples()]  # type: ignore[union-attr]
+    first, rest = (
+        "".join(f"<p>{line}</p>" for line in part) for part in (lines[:_SHOWN_KEPT], lines[_SHOWN_KEPT:])
+    )
+    more = rest and f"<details><summary>{len(lines) - _SHOWN_KEPT:,} more</summary>{rest}</details>"
+    return _section("Back in float32", first, more)
+
+
 def _notes(result: FixResult) -> str:
-    shown = result.ok or result.history or any(note.startswith("No rewrite") for note in result.notes)
+    changed = getattr(
+        result, "history", True
+    )  # a comparison with an original has none, and tells the standard
+    shown = result.ok or changed or any(note.startswith("No rewrite") for note in result.notes)
     return (
         _section("What was tested", *(_paragraph(note, "ot-quiet") for note in result.notes))
         if shown and result.notes

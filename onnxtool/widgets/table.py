@@ -20,6 +20,7 @@ class Table(Panel):
     """Shows `frame`. `selected` is the position in `frame` of the chosen row, however it is sorted.
 
     The column named `wrap` gets lines of its own under each row. `empty` is shown in place of no rows.
+    The numbers of the column named `bar` are also drawn as bars.
     Rows that agree in the columns `kinds` are counted on a button, which shows them alone.
     """
 
@@ -35,10 +36,11 @@ class Table(Panel):
         frame: pd.DataFrame | None = None,
         *,
         wrap: str | None = None,
+        bar: str | None = None,
         kinds: Sequence[str] = (),
         **traits: Any,
     ) -> None:
-        self._wrap, self.kinds = wrap, kinds
+        self._wrap, self._bar, self.kinds = wrap, bar, kinds
         super().__init__(**traits)
         self.frame = frame
 
@@ -48,7 +50,7 @@ class Table(Panel):
 
     @frame.setter
     def frame(self, frame: pd.DataFrame | None) -> None:
-        data = {} if frame is None else table_data(frame, wrap=self._wrap, kinds=self.kinds)
+        data = {} if frame is None else table_data(frame, wrap=self._wrap, bar=self._bar, kinds=self.kinds)
         self._frame = frame
         with self.hold_sync():
             self.selected = None

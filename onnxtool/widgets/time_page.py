@@ -11,8 +11,8 @@ from onnxtool.widgets.tabs import NodeTable, Switch
 
 class TimePage(Switch):
     def __init__(self) -> None:
-        self.nodes = NodeTable(empty="No node took any time.")
-        self.ops, self.kernels = Table(), NodeTable()
+        self.nodes = NodeTable(bar="%", empty="No node took any time.")
+        self.ops, self.kernels = Table(bar="%"), NodeTable(bar="%")
         self.notes = Log(title="How to read it").add_class("ot-aside")
         parts = {"Hottest nodes": self.nodes, "By op": self.ops, "Kernels": self.kernels}
         super().__init__(parts, linked=[self.nodes, self.kernels])

@@ -4,21 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from onnxtool.draw.overlay import Combine
-from onnxtool.widgets import tabs
+from onnxtool.widgets import colors, tabs
+from onnxtool.widgets.colors import Colors
 from onnxtool.widgets.given import accepted
 from onnxtool.widgets.log import Log
-
-
-class Colors(NamedTuple):
-    """An entry of "Colour by". With `choose`, the picture takes it at once."""
-
-    title: str
-    values: Any
-    choose: bool = True
-    combine: Combine = "max"
 
 
 @dataclass(frozen=True)
@@ -33,6 +24,7 @@ class Verb:
     tab: str = ""
     page: Callable[[], Any] | None = None  # makes that tab's widget, which has `show(result)` and `selected`
     colors: Callable[[Any], list[Colors]] = lambda result: []
+    explains: Callable[[Any], bool] = lambda result: False  # whether its tab says more than the problems do
 
 
 def _check(log: Log, *args: Any, **options: Any) -> Any:
@@ -71,15 +63,23 @@ def _time_page() -> Any:
 def _times(result: Any) -> list[Colors]:
     nodes = result.nodes[result.nodes["kernel"].notna()].set_index("id")
     milliseconds = Colors("time (ms)", nodes["seconds"] * 1000, choose=False, combine="sum")
-    return (
-        [Colors("share of time (%)", nodes["share"] * 100, combine="sum"), milliseconds] if result.ok else []
-    )
+    return [colors.shares("share of time", nodes["share"]), milliseconds] if result.ok else []
 
 
 def _numbers_page() -> Any:
-    from onnxtool.widgets.errors import ErrorsView
+    from onnxtool.widgets.errors import NumbersPage
 
-    return ErrorsView()
+    return NumbersPage()
+
+
+def _errors(result: Any) -> list[Colors]:
+    return [colors.errors(result), *([colors.effects(result)] if _is_ranked(result) else [])]
+
+
+def _is_ranked(result: Any) -> bool:
+    from onnxtool.widgets.ranking import is_ranked
+
+    return is_ranked(result)
 
 
 def _devices(result: Any) -> list[Colors]:
@@ -113,7 +113,8 @@ VERBS = {
         runs_model=True,
         tab="Numbers",
         page=_numbers_page,
-        colors=lambda result: [Colors("error", result.node_errors)],
+        colors=_errors,
+        explains=lambda result: _is_ranked(result) and all(p.cause == "precision" for p in result.findings),
     ),
     "profile": Verb(
         "Measure the time of each node",

@@ -13,6 +13,7 @@ from onnxtool.backends.links import Linker
 from onnxtool.core.problems import Problem
 from onnxtool.graph.analysis.validation import faults
 from onnxtool.widgets.coloring import Coloring
+from onnxtool.widgets.colors import Colors
 from onnxtool.widgets.graph_view import GraphView
 from onnxtool.widgets.jobs import JobBar
 from onnxtool.widgets.log import Log
@@ -20,7 +21,7 @@ from onnxtool.widgets.node_panel import NodePanel
 from onnxtool.widgets.panel import close_all
 from onnxtool.widgets.problems_page import BackendsPage, ProblemsPage
 from onnxtool.widgets.tabs import ListsPage, Page, share
-from onnxtool.widgets.verbs import VERBS, Colors, Verb
+from onnxtool.widgets.verbs import VERBS, Verb
 
 if TYPE_CHECKING:
     from onnxtool.core.result import Result
@@ -51,6 +52,7 @@ class Workbench(w.HBox):
             "Log": Page([self.backend_log]),
             "Steps": Page(),
         }
+        self.below = w.VBox()  # for what a page shows at full width
         self.tabs = w.Tab(children=list(self.pages.values()), titles=list(self.pages))
         left = w.VBox([self.graph, self.coloring]).add_class("ot-left")
         super().__init__([left, self.tabs], layout={"height": f"{int(height)}px"})
@@ -117,7 +119,8 @@ class Workbench(w.HBox):
         if hasattr(result, "results"):
             self.turn_to("Backends")
         elif self.page in (verb.meanwhile, "Backends"):  # else the user has gone elsewhere
-            self.turn_to(verb.tab if result.ok and verb.tab in self.pages else verb.meanwhile)
+            own = verb.tab in self.pages and (result.ok or (not result.incomplete and verb.explains(result)))
+            self.turn_to(verb.tab if own else verb.meanwhile)
 
     def _draw(self, model: Model, again: Callable[[], None]) -> None:
         self.selected = self._faults = None
@@ -199,6 +202,7 @@ class Workbench(w.HBox):
     def _retitle(self) -> None:
         number = f" {len(self.findings):,}" if self.findings else ""
         self.tabs.children = list(self.pages.values())
+        self.below.children = [page.below for page in self.pages.values() if hasattr(page, "below")]
         self.tabs.titles = [name + number if name == "Problems" else name for name in self.pages]
 
     def _on_graph_message(self, _graph: GraphView, content: dict[str, Any], _buffers: object) -> None:

@@ -69,7 +69,7 @@ def test_a_fix_for_two_backends_and_back_to_the_original(notebook, lab):
     expect(steps.locator(".ot-job")).to_contain_text("works on onnxruntime")
     expect(output.locator(".ot-error:visible")).to_have_count(0)
     expect(output.locator(".ot-heading")).to_contain_text("denoiser-rewritten")
-    press(output, "Original")
+    press(output, "As opened")
     expect(red).to_have_count(1)
     press(output, "Rewritten")
     expect(red).to_have_count(0)

@@ -70,7 +70,7 @@ ACTIONS = ["backend", "flags", "inputs", "shapes", "check", "fix", "apply", "app
 @example([("shapes", 2), ("backend", 2), ("fix", 0), ("backend", 0), ("apply", 0), ("flip", 1), ("check", 0)])
 def test_results_belong_to_the_state_and_the_python_rebuilds_what_is_saved(backends, actions):
     session, rewrites = opened(onnx.parser.parse_model(TEXT), backends[0])
-    stack, checked = [session.original], {}
+    stack, checked = [session.opened], {}
 
     def facts():
         now = session.settings
@@ -102,17 +102,17 @@ def test_results_belong_to_the_state_and_the_python_rebuilds_what_is_saved(backe
         elif action == "cancel":
             cancelled(rewrites.fix_all, lambda reports, most=3 * number: reports > most)
         elif action == "flip":
-            session.show_original(bool(number))
+            session.show_opened(bool(number))
         elif action == "undo" and stack[1:]:
             rewrites.undo()
             stack.pop()
 
-        newest = session.rewritten or session.original
+        newest = session.rewritten or session.opened
         if newest is not stack[-1]:
             assert action in ("fix", "apply", "cancel")
             stack.append(newest)
         assert bool(rewrites.history) == bool(stack[1:])
-        assert session.model.name.endswith("-rewritten") == (session.model is not session.original)
+        assert session.model.name.endswith("-rewritten") == (session.model is not session.opened)
         if (result := session.results().get("check")) is not None:
             assert checked[result] == facts()
         for result in session.results().values():
@@ -134,7 +134,7 @@ def test_the_python_names_only_what_exists(backends, monkeypatch, tmp_path):
     monkeypatch.setattr(main, "net", proto, raising=False)
     monkeypatch.setattr(main, "batch", np.ones((3, 2), np.float32), raising=False)
     session, rewrites = opened(proto, backends[0])
-    session.type_inputs("batch")
+    session.type_in("inputs", "batch")
     assert rewrites.fix_all().inputs["x"].shape == (3, 2)
     assert f"ot.Repair(net, {backends[0]!r}, inputs=batch)" in rewrites.python()
     main.net = main.batch = "something else"
@@ -155,12 +155,12 @@ def test_a_result_goes_when_its_inputs_change_on_disk_or_in_the_notebook(monkeyp
         str(file): lambda: np.save(file, more),
         "batch": lambda: setattr(main, "batch", more),
     }.items():
-        session.type_inputs(name)
+        session.type_in("inputs", name)
         result = session.run("compare", session.state(), ot.compare)
-        session.read_inputs_again()
+        session.read_again()
         assert session.latest is result
         change()
-        session.read_inputs_again()
+        session.read_again()
         assert session.latest is None
         assert session.run("compare", session.state(), ot.compare).inputs["x"].shape == (4, 2)
 

@@ -78,9 +78,12 @@ class Diff(Result):
         back = {second: first for first, second in self.pairs.items()}
         return counterparts(self.after.graph, back), counterparts(self.before.graph, self.pairs)
 
-    def explore(self) -> Any:
-        """The table of changes, under the two models' pictures."""
-        return wiring.view_of(self)
+    def explore(self, comparison: Any = None) -> Any:
+        """The table of changes, under the two models' pictures.
+
+        `comparison` is the result of `compare(after, backend, original=before)`, whose errors colour them.
+        """
+        return wiring.view_of(self, comparison=comparison)
 
     def save(self, path: files.PathLike) -> Path:
         """Write both pictures and the table as one `.html` file."""
