@@ -92,6 +92,7 @@ class Scale:
     def __init__(self, numbers: Iterable[float], *, linear: bool = False) -> None:
         finite = [number for number in numbers if math.isfinite(number)]
         self.low, self.high = min(finite, default=0), max(finite, default=0)
+        self.low = min(self.low, 0) if linear else self.low
         least = min((number for number in finite if number > 0), default=math.inf)
         self.logarithmic = not linear and self.low >= 0 and self.high > least * 100
         self._floor = least / 2 if self.logarithmic else min(self.low, 0)

@@ -23,9 +23,9 @@ class Colors(NamedTuple):
 
 
 def shares(title: str, values: pd.Series) -> Colors:
-    """For parts of a whole."""
+    """For parts of a whole. The many tiny ones get no label."""
     values = values.copy()
-    values.attrs = {"linear": True, "label": lambda share: "< 0.1%" if 0 < share < 1e-3 else _percent(share)}
+    values.attrs = {"linear": True, "label": lambda share: "" if 0 < share < 1e-3 else _percent(share)}
     return Colors(title, values, combine="sum")
 
 

@@ -17,7 +17,7 @@ from onnxtool.widgets.jobs import JobBar
 from onnxtool.widgets.log import Log
 from onnxtool.widgets.session import Session, State
 from onnxtool.widgets.table import Table
-from onnxtool.widgets.tabs import NodeTable, Page, visible
+from onnxtool.widgets.tabs import NodeTable, Page, notes_panel, visible
 
 _BY_OP, _BY_SOURCE = "By op", "By line of code"
 
@@ -27,7 +27,7 @@ class ProblemsPage(Page):
 
     def __init__(self, reporting: Callable[[Problem], Callable[[], Result]]) -> None:
         self.table = NodeTable(wrap="message")
-        self.notes = Log(title="Notes").add_class("ot-aside")
+        self.notes = notes_panel("Notes")
         self.detail = Log().add_class("ot-aside")
         self.grouping = w.ToggleButtons(options=[_BY_OP, _BY_SOURCE]).add_class("ot-switch")
         self.report = w.Button(
@@ -115,7 +115,7 @@ class BackendsPage(Page):
 
     def __init__(self, opened: Callable[[str], None]) -> None:
         self.table = Table()
-        self.notes = Log(title="Notes").add_class("ot-aside")
+        self.notes = notes_panel("Notes")
         super().__init__([self.table, self.notes])
         self.add_class("ot-backends")
 

@@ -10,20 +10,23 @@ import ipywidgets as w
 
 from onnxtool.core.display import count
 from onnxtool.experiment.closeness import percent
-from onnxtool.graph.index import Node
+from onnxtool.graph.graph import Graph
 from onnxtool.widgets.tabs import NodeTable, Page
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from onnxtool.diagnose.compare.result import NumbersResult
 
 _SHARE = "% of harm"
+_SHOWN_KEPT = 5
 _HINT = "Each node was measured while it alone was narrow. Click on one to see why it loses accuracy."
 
 
 def is_ranked(result: NumbersResult) -> bool:
     """Whether it has a ranking that is worth the runs."""
     lossy = any(problem.cause == "precision" for problem in result.findings)
-    return (result.original is not None or lossy) and not result.sensitivity.empty
+    return (lossy or (result.ok and result.original is not None)) and not result.sensitivity.empty
 
 
 class RankingPage(Page):
@@ -35,11 +38,10 @@ class RankingPage(Page):
         self.table.observe(self._explain, "selected")
 
     def show(self, result: NumbersResult) -> None:
-        ranking, nodes = result.sensitivity, result.model.graph.nodes
-        layers = {node.label: node for node in nodes}
+        ranking = result.sensitivity
         self._rows = list(ranking.itertuples())
         shown = ranking.assign(
-            op=[_subject(nodes[row.node], layers.get(row.layer)) for row in self._rows],
+            op=_subjects(ranking, result.model.graph),
             **{_SHARE: (ranking["share"] * 100).round(1)},
         )
         self.table.show(shown[["op", _SHARE, "cause", "layer"]], ranking["node"].tolist())
@@ -47,7 +49,7 @@ class RankingPage(Page):
 
     def _explain(self, _change: object = None) -> None:
         if self.table.selected is None:
-            self.detail.value = f"<p>{_HINT}</p>"
+            self.detail.value = _HINT
             return
         row = self._rows[self.table.selected]
         place = ", ".join(part for part in (row.layer, row.source) if isinstance(part, str))
@@ -57,12 +59,30 @@ class RankingPage(Page):
             harm = (
                 f"are off by up to {percent(row.error)} ({row.snr:.1f} dB)" if row.error else "do not change"
             )
-        said = f"{row.reason[:1].upper()}{row.reason[1:]}. {alone}, the outputs {harm}."
-        self.detail.value = f"<b>{html.escape(place)}</b><p>{html.escape(said)}</p>"
+        said = f"{row.reason}. {alone}, the outputs {harm}."
+        self.detail.value = f"<b>{html.escape(place)}</b>: {html.escape(said)}"
 
 
-def _subject(node: Node, layer: Node | None) -> str:
-    """Quantizers all look alike, so they are named after their layers."""
-    if layer is None or layer.label == node.label:
-        return node.op
-    return f"{layer.op} {'output' if node.reads and node.reads[0].constant is None else 'weight'}"
+def kept_html(result: Any) -> str:
+    """For a result of `fix`: the nodes that went back to the original's, and why."""
+    if (kept := getattr(result, "kept", None)) is None or kept.empty:
+        return ""
+    lines = [
+        f"<div><b>{html.escape(subject)}</b> {html.escape(f'{row.layer}: {row.reason}')}</div>"
+        for subject, row in zip(_subjects(kept, result.history[-1].before.graph), kept.itertuples(), strict=True)
+    ]
+    first, rest = "".join(lines[:_SHOWN_KEPT]), lines[_SHOWN_KEPT:]
+    return f"{first}<details><summary>{len(rest):,} more</summary>{''.join(rest)}</details>" if rest else first
+
+
+def _subjects(ranking: pd.DataFrame, graph: Graph) -> list[str]:
+    """The op of each row. Quantizers all look alike, so they are named after their layers."""
+    layers = {node.label: node for node in graph.nodes}
+
+    def subject(number: int, label: str) -> str:
+        node = graph.nodes[number]
+        if (layer := layers.get(label, node)) is node:
+            return node.op
+        return f"{layer.op} {'output' if node.reads and node.reads[0].constant is None else 'weight'}"
+
+    return list(map(subject, ranking["node"], ranking["layer"]))

@@ -114,7 +114,7 @@ class Settings(Receiver):
         elif len(files) == 1:
             give(inputs=next(iter(files.values())))
         elif all(name.suffix.lower() == ".npz" for name in files):
-            folder = cleanup.new_folder()
+            (folder := cleanup.new_folder() / "uploaded samples").mkdir()
             for number, name in enumerate(sorted(files)):
                 files[name].replace(folder / f"{number:06}.npz")
             give(inputs=folder)

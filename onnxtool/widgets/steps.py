@@ -25,6 +25,7 @@ from onnxtool.repair.step import Step, pictures
 from onnxtool.widgets.jobs import JobBar
 from onnxtool.widgets.lasting import Lasting
 from onnxtool.widgets.panel import close_all, with_fallback
+from onnxtool.widgets.ranking import kept_html
 from onnxtool.widgets.rewrites import Offer, Rewrites
 from onnxtool.widgets.session import Session, is_several
 from onnxtool.widgets.table import Table
@@ -33,7 +34,6 @@ from onnxtool.widgets.tabs import visible
 _UNTESTED = "The problems show here once the model is tested. Mend them one at a time, or all at once."
 _ON_OPENED = "The picture shows the model as it was opened. These buttons work on the rewritten model."
 _SHOWN_NODES = 12
-_SHOWN_KEPT = 5
 _PICTURED_STEPS = 20
 
 
@@ -89,6 +89,7 @@ class Steps(Lasting, w.VBox):
             w.HTML().add_class(f"ot-{name}")
             for name in ("offer", "pictures", "reproducer", "tested", "done", "written", "code")
         )
+        self._kept = w.HTML().add_class("ot-kept")
         self._choices = w.HBox([self._apply, self._skip]).add_class("ot-toolbar")
         self._saving = w.HBox([self._path, save]).add_class("ot-toolbar").add_class("ot-saving")
         self.children = [
@@ -99,6 +100,7 @@ class Steps(Lasting, w.VBox):
             self._offer,
             self._choices,
             self._pictures,
+            self._kept,
             self._notes,
             self._done,
             self._saving,
@@ -229,7 +231,8 @@ class Steps(Lasting, w.VBox):
             untested = _ON_OPENED if session.on_opened else _UNTESTED
             self._table.empty = untested if result is None else "No problem is left."
             self._undo.disabled, self._find.button_style = not history, "primary" if result is None else ""
-            self._notes.value = "" if result is None else _kept(result) + _notes(result)
+            self._notes.value = "" if result is None else _notes(result)
+            self._kept.value = (kept := kept_html(result)) and _section("Back in float32", kept)
             steps = (_done(step, self._drawn.get(step, "")) for step in history)
             self._done.value = _section("Steps so far", *steps) if history else ""
             visible(self._saving, history)
@@ -346,18 +349,6 @@ def _done(step: Step, drawn: str) -> str:
     title = html.escape(_described(step) + " (loses precision)" * step.lossy)
     why = _paragraph(step.why, "ot-quiet")
     return f"<details><summary>{title}</summary>{why}{_caveat(step)}{drawn}</details>"
-
-
-def _kept(result: FixResult) -> str:
-    """The nodes of a converted model that went back to the original's, and why."""
-    if not len(kept := getattr(result, "kept", ())):
-        return ""
-    lines = [f"<b>{html.escape(row.layer)}</b>: {html.escape(row.reason)}" for row in kept.itertuples()]  # type: ignore[union-attr]
-    first, rest = (
-        "".join(f"<p>{line}</p>" for line in part) for part in (lines[:_SHOWN_KEPT], lines[_SHOWN_KEPT:])
-    )
-    more = rest and f"<details><summary>{len(lines) - _SHOWN_KEPT:,} more</summary>{rest}</details>"
-    return _section("Back in float32", first, more)
 
 
 def _notes(result: FixResult) -> str:

@@ -64,6 +64,11 @@ def visible(widget: w.DOMWidget, shown: object) -> None:
     widget.layout.display = None if shown else "none"
 
 
+def notes_panel(title: str) -> Log:
+    """For a result's notes. They are prose, in which the word "error" is no alarm."""
+    return Log(title=title).add_class("ot-aside").add_class("ot-prose")
+
+
 class Switch(Page):
     """One of several parts, chosen by a row of buttons."""
 

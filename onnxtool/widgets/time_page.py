@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from onnxtool.diagnose.profile.result import ProfileResult
 from onnxtool.diagnose.profile.tables import for_reading
-from onnxtool.widgets.log import Log
 from onnxtool.widgets.table import Table
-from onnxtool.widgets.tabs import NodeTable, Switch
+from onnxtool.widgets.tabs import NodeTable, Switch, notes_panel
 
 
 class TimePage(Switch):
     def __init__(self) -> None:
         self.nodes = NodeTable(bar="%", empty="No node took any time.")
         self.ops, self.kernels = Table(bar="%"), NodeTable(bar="%")
-        self.notes = Log(title="How to read it").add_class("ot-aside")
+        self.notes = notes_panel("How to read it")
         parts = {"Hottest nodes": self.nodes, "By op": self.ops, "Kernels": self.kernels}
         super().__init__(parts, linked=[self.nodes, self.kernels])
         self.children = [self.choice, *parts.values(), self.notes]
