@@ -69,10 +69,14 @@ def kept_html(result: Any) -> str:
         return ""
     lines = [
         f"<div><b>{html.escape(subject)}</b> {html.escape(f'{row.layer}: {row.reason}')}</div>"
-        for subject, row in zip(_subjects(kept, result.history[-1].before.graph), kept.itertuples(), strict=True)
+        for subject, row in zip(
+            _subjects(kept, result.history[-1].before.graph), kept.itertuples(), strict=True
+        )
     ]
     first, rest = "".join(lines[:_SHOWN_KEPT]), lines[_SHOWN_KEPT:]
-    return f"{first}<details><summary>{len(rest):,} more</summary>{''.join(rest)}</details>" if rest else first
+    return (
+        f"{first}<details><summary>{len(rest):,} more</summary>{''.join(rest)}</details>" if rest else first
+    )
 
 
 def _subjects(ranking: pd.DataFrame, graph: Graph) -> list[str]:

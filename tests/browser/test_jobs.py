@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 import onnxtool as ot
 from tests.browser.test_explorer import explore, tab
 from tests.support import DATA, missing
+from tests.widgets import converted
 
 DETECTOR = DATA / "field" / "detector.onnx"
 
@@ -30,13 +31,13 @@ def test_own_inputs_flags_and_folder(notebook, lab, tmp_path):
     np.save(tmp_path / "sent.npy", np.full_like(value, 2))
     notebook.run(f"import numpy as np\nphoto = np.full({value.shape}, 3.0)")
     output = explore(notebook, "ot.samples.load('thumbnail'), 'onnxruntime'")
-    whose = output.locator(".ot-whose")
+    whose = output.locator(".ot-setting-inputs .ot-whose")
     expect(whose).to_have_text("made up")
     enter(output, "Inputs", "absent.npz")
     expect(output.locator(".ot-settings-panel .ot-error")).to_contain_text("Cannot read inputs")
     ways = [
         lambda: enter(output, "Inputs", "mine.npz"),
-        lambda: output.locator(".ot-settings input[type=file]").set_input_files(tmp_path / "sent.npy"),
+        lambda: output.locator(".ot-setting-inputs input[type=file]").set_input_files(tmp_path / "sent.npy"),
         lambda: enter(output, "Inputs", "photo"),
     ]
     for number, give in enumerate(ways, 1):
@@ -84,6 +85,28 @@ def test_a_fix_for_two_backends_and_back_to_the_original(notebook, lab):
     file.unlink()
     notebook.run(steps.locator(".ot-code pre").inner_text())
     assert file.read_bytes() == saved
+
+
+def test_a_converted_model_gets_its_accuracy_back(notebook, lab, tmp_path):
+    onnx.save(converted.HALF, lab.folder / "half.onnx")
+    onnx.save(converted.ORIGINAL, tmp_path / "wide.onnx")
+    np.savez(lab.folder / "large.npz", **converted.INPUTS)
+    output = explore(notebook, "'half.onnx'")
+    press(output, "Original…")
+    output.locator(".ot-setting-original input[type=file]").set_input_files(tmp_path / "wide.onnx")
+    expect(output.locator(".ot-setting-original .ot-whose")).to_have_text("3 nodes")
+    enter(output, "Inputs", "large.npz")
+    press(output, "Compare")
+    expect(status(output)).to_contain_text("loses the accuracy of wide")
+    output.locator(".ot-ranking .ot-row", has_text="Sqrt").click()
+    expect(output.locator(".ot-box.ot-selected")).to_contain_text("Sqrt")
+    expect(output.locator(".ot-reason")).to_contain_text("65504")
+    press(output, "Beside the original")
+    expect(output.locator(".ot-diff-side").first.locator(".ot-box.ot-selected")).to_contain_text("Sqrt")
+    press(output, "Fix")
+    expect(output.locator(".ot-kept")).to_contain_text("Mul")
+    expect(output.locator(".ot-diff, .injected")).to_have_count(0)
+    expect(output.locator(".ot-steps .ot-code")).to_contain_text("original=")
 
 
 def test_from_a_problem_to_its_line_of_code_and_its_bug_report(notebook, lab, tmp_path):

@@ -211,3 +211,13 @@ def test_a_neighborhood_has_stubs_where_it_ends():
         *((n, "node") for n in range(8, 13)),
         (13, "to"),
     ]
+
+
+def test_a_quantizer_stays_in_the_scope_of_the_layer_that_it_follows():
+    model = parse(
+        "g (float[2] x, float s) => (float[2] y) "
+        "{ a = Neg(x)\n q = QuantizeLinear(a, s)\n d = DequantizeLinear(q, s)\n y = Abs(d) }"
+    )
+    model.graph.node[0].name, model.graph.node[3].name = "/first/Neg", "/second/Abs"
+    nodes = ot.load(model).graph.nodes
+    assert list(map(names.paths(nodes).get, nodes)) == [("first",)] * 3 + [("second",)]

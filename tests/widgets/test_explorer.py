@@ -189,7 +189,7 @@ def test_numbers_and_build_show_only_what_belongs_to_the_settings(tmp_path):
     assert explorer.graph.view.overlay is None
     assert not {"error", "placement"} & set(bench.coloring.choice.options)
     explorer.backend = "openvino"
-    assert (bench.pages["Numbers"].result, explorer.job.message) == (compared, compared.headline)
+    assert (bench.pages["Numbers"].errors.result, explorer.job.message) == (compared, compared.headline)
 
     (tmp_path / "file").write_text("mine")
     explorer.compile(out=tmp_path / "file")
@@ -213,7 +213,7 @@ def test_fix_and_the_button_keep_the_inputs_of_the_last_compare():
     explorer.compare()
     with pytest.raises(ot.InputError, match="nowhere"):
         explorer.wait()
-    explorer._settings._on_clear()
+    explorer._settings._on_clear("inputs")
     assert (explorer._settings._shown["inputs"]["label"], explorer._settings._error) == ("made up", "")
     explorer.close()
 

@@ -16,6 +16,7 @@ from onnxtool.core.errors import Cancelled
 from onnxtool.widgets.rewrites import Rewrites
 from onnxtool.widgets.session import Session
 from tests.support import CASES
+from tests.widgets import converted
 
 TEXT = """<ir_version: 10, opset_import: ["": 18]>
 g (float[n, 2] x) => (float[n, 2] y) { a = HardSwish(x) b = Softsign(a) c = Sub(b, x) y = Relu(c) }"""
@@ -127,6 +128,25 @@ def test_results_belong_to_the_state_and_the_python_rebuilds_what_is_saved(backe
             saved, again = rebuilt(rewrites, Path(folder) / "fixed.onnx")
         assert saved == again
         assert onnx.load_from_string(saved).graph.node == stack[-1].graph.proto.graph.node
+
+
+def test_the_python_carries_the_original_among_other_steps(tmp_path):
+    (table := tmp_path / "ops.txt").write_text("Cast\nMul\nSqrt\nSub")
+    session, rewrites = opened(converted.HALF, "onnxruntime")
+    session.give(original=converted.ORIGINAL, inputs=converted.INPUTS)
+    assert not rewrites.offer(rewrites.test().findings[0]).proposal
+    assert "result = ot.compare(" in rewrites.python()
+    assert rewrites.fix_all().ok and rewrites.fix_all() is rewrites.tested
+    recovered = rebuilt(rewrites, tmp_path / "fixed.onnx")
+    session.give(original=None)
+    session.change(backend=str(table))
+    assert rewrites.fix_all().ok and "ot.Repair(result.model" in rewrites.python()
+    both = rebuilt(rewrites, tmp_path / "fixed.onnx")
+    assert recovered[0] == recovered[1] != both[0] == both[1]
+    rewrites.undo()
+    assert rebuilt(rewrites, tmp_path / "fixed.onnx") == recovered
+    rewrites.undo()
+    assert session.rewritten is None
 
 
 def test_the_python_names_only_what_exists(backends, monkeypatch, tmp_path):
