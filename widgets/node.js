@@ -10,8 +10,8 @@ export function buildNode(root, model, watch, _listen, { live = true } = {}) {
   const setting = (row) =>
     fact(row.name, row.about, h("code", {}, row.value), row.default && h("span.ot-note", {}, " default"));
 
-  function problem({ cause, message, detail }) {
-    const words = detail && h("details", {}, h("summary", {}, "The backend's own words"), h("pre", {}, detail));
+  function problem({ cause, message, detail, title }) {
+    const words = detail && h("details", {}, h("summary", {}, title), h("pre", {}, detail));
     return h("div.ot-problem", {}, h("b", {}, `✘ ${cause} `), message, words);
   }
 

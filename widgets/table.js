@@ -22,7 +22,7 @@ function track(column) {
   const last = cellText(column, column.cells.length - 1).length;
   const longest = Math.max(column.name.length + 1, last, ...lengths);
   const width = Math.ceil(longest * (BOLD.includes(column.name) ? 8.6 : 7.2)) + 18;
-  if (column.bar) return "minmax(64px, 12fr)";
+  if (column.bar) return "minmax(72px, 12fr)";
   if (column.numeric) return `${width}px`;
   return longest <= 12 ? `minmax(${width}px, ${longest}fr)` : `minmax(104px, ${Math.min(longest, 40)}fr)`;
 }
@@ -126,8 +126,8 @@ export function buildTable(root, model, watch) {
     const cell = (column) => {
       const text = cellText(column, row);
       const kind = column.wrap ? "div.ot-wrap" : column.numeric ? "div.ot-number" : "div";
-      // The end of a path says more than its start.
-      const path = !column.wrap && /^\S*\/\S*$/.test(text);
+      // The end of a path, or of a file and its line, says more than its start.
+      const path = !column.wrap && /^\S*(\/\S*|\.py:\d+)$/.test(text);
       const properties = { role: "gridcell", title: text, "data-column": column.name };
       if (column.bar) return h("div.ot-number.ot-measure", { ...properties, style: `--part:${(100 * column.cells[row]) / column.most}%` }, text);
       return path ? h("div.ot-path", properties, h("bdi", {}, text)) : h(kind, properties, text);

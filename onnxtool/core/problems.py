@@ -57,6 +57,11 @@ class Problem:
     source: str | None = None  # the line of the user's code that made the node: model.py:70
     module: str | None = None  # self.norm (GroupNorm)
 
+    @property
+    def detail_title(self) -> str:
+        """A backend that gives wrong numbers says nothing, so that `detail` is onnxtool's."""
+        return "Details" if self.stage == "numbers" else "The backend's own words"
+
     def to_dict(self) -> dict[str, Any]:
         return {column: getattr(self, column) for column in COLUMNS}
 

@@ -82,7 +82,10 @@ def node_facts(
         "name": clip(node.name, MAX_TEXT),
         "where": clip(" · ".join(filter(None, [f"node {node.id}", domain, node.scope.path])), MAX_TEXT),
         "origin": source_line(node.proto)._asdict() if remarks else None,
-        "problems": [{"cause": p.cause, "message": p.message, "detail": p.detail} for p in problems],
+        "problems": [
+            {"cause": p.cause, "message": p.message, "detail": p.detail, "title": p.detail_title}
+            for p in problems
+        ],
         "attributes": attributes,
         "inputs": tensors(node.inputs, True),
         "captures": [_tensor(graph, types, value, _maker(value)) for value in node.captures[:MAX_ITEMS]],

@@ -90,7 +90,7 @@ class ProblemsPage(Page):
         visible(self.detail, problem)
         if problem:
             place = ", ".join(filter(None, [problem.module, problem.source]))
-            self.detail.title = place or ("The backend's own words" if problem.detail else "In full")
+            self.detail.title = place or (problem.detail_title if problem.detail else "In full")
         self.detail.show((problem.detail or problem.message) if problem else "")
 
 
@@ -98,6 +98,8 @@ def bug_report(session: Session, state: State, problem: Problem, folder: Path) -
     """Write it into a new folder inside `folder`."""
     from onnxtool.diagnose.reduce.verb import reduce
 
+    if problem.cause == "precision" and "original" in (state.options or {}):
+        return Result(False, "No bug report was written: the conversion loses this accuracy. Press Fix.")
     options = accepted(reduce, session.arguments(state))
     reduced = reduce(state.model, state.target(), node=problem.node, **options)
     if not reduced.reproducers:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from onnxtool.diagnose.compare.result import NumbersResult
 
-_SHARE = "% of harm"
+_SHARE = "% harm"
 _SHOWN_KEPT = 5
 _HINT = "Each node was measured while it alone was narrow. Click on one to see why it loses accuracy."
 
@@ -32,7 +32,7 @@ def is_ranked(result: NumbersResult) -> bool:
 class RankingPage(Page):
     def __init__(self) -> None:
         self.table = NodeTable(bar=_SHARE).add_class("ot-ranking")
-        self.detail = w.HTML().add_class("ot-reason").add_class("mathjax_ignore")
+        self.detail = w.HTML().add_class("ot-explanation").add_class("mathjax_ignore")
         self._rows: list[Any] = []
         super().__init__([self.table, self.detail], linked=[self.table])
         self.table.observe(self._explain, "selected")
@@ -83,10 +83,10 @@ def _subjects(ranking: pd.DataFrame, graph: Graph) -> list[str]:
     """The op of each row. Quantizers all look alike, so they are named after their layers."""
     layers = {node.label: node for node in graph.nodes}
 
-    def subject(number: int, label: str) -> str:
-        node = graph.nodes[number]
+    def subject(number: int, name: str, label: str) -> str:
+        node = layers.get(name) or graph.nodes[number]
         if (layer := layers.get(label, node)) is node:
             return node.op
         return f"{layer.op} {'output' if node.reads and node.reads[0].constant is None else 'weight'}"
 
-    return list(map(subject, ranking["node"], ranking["layer"]))
+    return list(map(subject, ranking["node"], ranking["name"], ranking["layer"]))

@@ -319,8 +319,7 @@ def _paragraph(words: str, look: str = "") -> str:
 
 def _reproduced(found: Any, problem: Problem) -> str:
     if found is None:
-        said = html_details("The backend's own words", problem.detail) if problem.detail else ""
-        return _section("Reproducer", _paragraph("No smaller model shows this.", "ot-quiet"), said)
+        return html_details(problem.detail_title, problem.detail) if problem.detail else ""
     graph = found.model.graph
     lines = [text.node_text(graph, node).partition("  # ")[0] for node in graph.nodes[:_SHOWN_NODES]]
     listing = "\n".join(lines + ["…"] * (len(graph.nodes) > _SHOWN_NODES))

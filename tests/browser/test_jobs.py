@@ -100,7 +100,7 @@ def test_a_converted_model_gets_its_accuracy_back(notebook, lab, tmp_path):
     expect(status(output)).to_contain_text("loses the accuracy of wide")
     output.locator(".ot-ranking .ot-row", has_text="Sqrt").click()
     expect(output.locator(".ot-box.ot-selected")).to_contain_text("Sqrt")
-    expect(output.locator(".ot-reason")).to_contain_text("65504")
+    expect(output.locator(".ot-explanation")).to_contain_text("65504")
     press(output, "Beside the original")
     expect(output.locator(".ot-diff-side").first.locator(".ot-box.ot-selected")).to_contain_text("Sqrt")
     press(output, "Fix")
