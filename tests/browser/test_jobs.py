@@ -131,7 +131,7 @@ def test_weights_from_a_subfolder_come_after_their_model(notebook, tmp_path):
         model, tmp_path / "net.onnx", save_as_external_data=True, location="weights/w.bin", size_threshold=0
     )
     output = notebook.run("import onnxtool as ot\ne = ot.explore()\ne")
-    output.locator("input[multiple]").set_input_files(tmp_path / "net.onnx")
+    output.locator(".ot-opener input[multiple]").set_input_files(tmp_path / "net.onnx")
     expect(output.locator(".ot-lacking")).to_contain_text("weights/w.bin")
     expect(output.locator(".ot-row:visible").first).to_contain_text("is missing")
     output.locator("input[webkitdirectory]").set_input_files(tmp_path / "weights")
