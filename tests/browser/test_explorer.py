@@ -179,7 +179,9 @@ def test_upload_past_jupyters_message_limit_then_download(notebook, tmp_path):
     onnx.save(model, tmp_path / "heavy.onnx", save_as_external_data=True, location="heavy.bin")
     output = notebook.run("import onnxtool as ot\ne = ot.explore()\ne")
     expect(output.locator(".ot-sample")).to_have_count(len(ot.samples.names()))
-    output.locator(".ot-opener input[multiple]").set_input_files([tmp_path / "heavy.onnx", tmp_path / "heavy.bin"])
+    output.locator(".ot-opener input[multiple]").set_input_files(
+        [tmp_path / "heavy.onnx", tmp_path / "heavy.bin"]
+    )
     expect(output.locator(".ot-heading")).to_contain_text("heavy")
     assert notebook.value("e.model.weight('ballast').size") == 11_000_000
     with notebook.page.expect_download() as download:

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 import onnxtool as ot
 from onnxtool.cli.main import main
-from onnxtool.diagnose.diff import match
+from onnxtool.graph import pairing
 from tests import ir
 from tests.support import CASES, parse
 
@@ -186,8 +186,8 @@ def test_the_work_grows_with_the_size(monkeypatch):
         seen.append(1 + len(left := list(left)))
         return alike(left, *args, **options)
 
-    seen, alike = [], match._alike
-    monkeypatch.setattr(match, "_alike", counting)
+    seen, alike = [], pairing._alike
+    monkeypatch.setattr(pairing, "_alike", counting)
     assert work(400) < 11 * work(40)
 
 
