@@ -12,7 +12,7 @@ from onnxtool.core.display import count
 from onnxtool.experiment.closeness import difference, percent
 from onnxtool.experiment.fault import Fault
 from onnxtool.graph.index import Node
-from onnxtool.graph.source_lines import source_line
+from onnxtool.graph.source_lines import SourceLine, source_line
 from onnxtool.graph.types import dtype_name
 from onnxtool.precision.causes import cause_of
 from onnxtool.precision.links import snr
@@ -58,7 +58,7 @@ def sensitivity_table(
                 cause.kind,
                 *figures,
                 layer.label,
-                _source(study, effect),
+                source_of(study, effect.site).source,
                 cause.reason,
             ]
         )
@@ -67,11 +67,11 @@ def sensitivity_table(
     )
 
 
-def _source(study: Study, effect: Effect) -> str | None:
+def source_of(study: Study, site: Site) -> SourceLine:
     """Tools drop the stack traces of the nodes that they make, so the original is asked."""
-    producer = study.sites.twin[effect.site.gives[0]].producer
-    nodes = [*effect.site.wide, *filter(None, [producer])]
-    return next(filter(None, (source_line(node.proto).source for node in nodes)), None)
+    nodes = [*reversed(site.wide), *filter(None, [study.sites.twin[site.gives[0]].producer])]
+    lines = [source_line(node.proto) for node in nodes]
+    return next((line for line in lines if line.source), SourceLine())
 
 
 def _shares(effects: Sequence[Effect]) -> list[float]:
@@ -93,7 +93,7 @@ def guilty(study: Study) -> list[Fault]:
         (rest,) = study.bench.measure([{e.site for e in named}], study.worst_first(study.samples.all)[:16])
     if not rest.ok:
         others = count(len(study.effects) - len(named), "other node" if named else "node")
-        message = f"The small errors of {others} add up: {rest}. `sensitivity` ranks them."
+        message = f"The errors of {others} add up to too much: {rest}. `sensitivity` ranks them."
         faults.append(Fault("numbers", "precision", message, error=rest.error))
     return faults
 

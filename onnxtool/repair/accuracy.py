@@ -27,6 +27,7 @@ from onnxtool.precision.ranges import joined
 from onnxtool.precision.recovery import Recovery, recover
 from onnxtool.precision.study import Study
 from onnxtool.repair.result import FixResult
+from onnxtool.repair.sizes import fixed_in
 from onnxtool.repair.step import Step
 from onnxtool.rewrite.moves import Move
 
@@ -91,6 +92,8 @@ class AccuracyResult(FixResult):
         claim, rest = f"keeps the accuracy of {self.original.name} on", f"{self._means()}: {seen}"
         if faults:
             claim, rest = "does not work on", f"{self._means()}: {count(len(rows_of(faults)), 'problem')}"
+        if sizes := fixed_in(graph, setup.model.graph):
+            rest += f"; at {sizes} only"
         FaultsResult.__init__(self, setup, faults, claim, notes, others + rest + report.made_up(study))
         self.model = self.history[-1].after if self.history else setup.model
 

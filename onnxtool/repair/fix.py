@@ -51,7 +51,7 @@ def fix(
         backends = backend if isinstance(backend, list | tuple) and backend else [backend]
         setup = Setup(model, backends[0], **options, **test)
         before = setup.of_original(original, shapes)
-        sample = Ends(setup.graph, before.graph).feeds(first_sample(before))
+        sample = None if inputs is None else Ends(setup.graph, before.graph).feeds(first_sample(before))
         repair = Repair(setup.model, backend, inputs=sample, rules=rules, **options)
         judges = [exam.judge for exam in repair.exams]
         refused = any(judge.fails(repair.model.graph, None) for judge in judges)

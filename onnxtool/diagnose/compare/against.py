@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError
 from onnxtool.diagnose.check.diagnosis import Diagnosis
+from onnxtool.diagnose.compare import messages
 from onnxtool.diagnose.compare.result import NumbersResult, Pair
 from onnxtool.diagnose.compare.survey import Survey
 from onnxtool.experiment.fault import Fault
@@ -52,6 +54,14 @@ class AgainstOriginal(NumbersResult):
         if not study.is_traceable:
             notes.append("Only the outputs of OpenVINO IR are compared. Use ONNX models to see inside.")
         super().__init__(setup, faults, claim, notes, rest + report.made_up(study))
+        if "effects" in vars(study):
+            lines = {study.sites.node(e.site).id: report.source_of(study, e.site) for e in study.effects}
+            self.findings = [
+                replace(row, source=line.source, module=line.module)
+                if (line := lines.get(row.node)) and not row.source
+                else row
+                for row in self.findings
+            ]
 
     def _faults(self, setup: Setup) -> list[Fault]:
         """The conversion is to blame if it fails on the reference too, and the backend otherwise."""
@@ -68,8 +78,11 @@ class AgainstOriginal(NumbersResult):
                     faults = report.guilty(study)
         if not (faults and self._ran.ok):
             survey = Survey(setup.about(setup.graph, self.inputs)).run(brief=True)
-            faults = [*(fault for fault in survey.backend_faults if fault.stage != "placement"), *faults]
-            self.flags = survey.flags
+            stages = ("run", "numbers") if self._ran.ok else ("run",)
+            own = [fault for fault in survey.backend_faults if fault.stage in stages]
+            if not (own or self._ran.ok):
+                own = [messages.failure_of_the_whole(setup.backend, self._ran)]
+            faults, self.flags = [*own, *faults], survey.flags
         message = f"The outputs are not close enough to the original's: {study.accuracy}."
         return faults or [Fault("numbers", "precision", message, error=study.accuracy.error)]
 
@@ -106,7 +119,7 @@ class AgainstOriginal(NumbersResult):
 
     def _tables(self) -> list[pd.DataFrame]:
         tables = super()._tables()
-        if not self.ok and "effects" in vars(self._study) and len(self.sensitivity):
+        if self._ran.ok and not self.ok and "effects" in vars(self._study) and len(self.sensitivity):
             worst = self.sensitivity.head(5)[["node", "op", "snr", "share", "cause", "reason"]]
             tables.insert(1, worst.round({"snr": 1, "share": 2}))
         return tables
