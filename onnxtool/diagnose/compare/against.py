@@ -14,6 +14,7 @@ from onnxtool.diagnose.compare.result import NumbersResult, Pair
 from onnxtool.diagnose.compare.survey import Survey
 from onnxtool.experiment.fault import Fault
 from onnxtool.experiment.setup import Setup
+from onnxtool.graph.source_lines import SourceLine
 from onnxtool.precision import report
 from onnxtool.precision.benches import Runner
 from onnxtool.precision.study import Study
@@ -55,6 +56,7 @@ class AgainstOriginal(NumbersResult):
             notes.append("Only the outputs of OpenVINO IR are compared. Use ONNX models to see inside.")
         super().__init__(setup, faults, claim, notes, rest + report.made_up(study))
         if "effects" in vars(study):
+            lines: dict[int | None, SourceLine]
             lines = {study.sites.node(e.site).id: report.source_of(study, e.site) for e in study.effects}
             self.findings = [
                 replace(row, source=line.source, module=line.module)
