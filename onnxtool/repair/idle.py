@@ -25,9 +25,9 @@ def idle_rewrites(judge: Judge, original: Expected, state: State, history: Seque
     setup, values = original.setup, original.graph.main.values
     # A barrier leaves its node as it is, and Max(x, x) is x for every x.
     changing = (step for step in history if step.move.rule is not barrier)
-    names = (step.before.graph.nodes[id_].output for step in changing for id_ in step.nodes)
-    nodes = [node for name in names if name in values and (node := values[name].producer)]
-    idle = {node: holds for node in nodes if (holds := _idleness(node, original))}
+    names = ((step.before.graph.nodes[id_].output, step) for step in changing for id_ in step.nodes)
+    made = [(node, step) for name, step in names if name in values and (node := values[name].producer)]
+    idle = {node: holds for node, _ in made if (holds := _idleness(node, original))}
     if not idle:
         return []
     for sample in itertools.chain(setup.samples[1:], setup.redrawn(), _padded(setup.feeds)):
@@ -45,9 +45,12 @@ def idle_rewrites(judge: Judge, original: Expected, state: State, history: Seque
         idle = {node: holds for node, holds in idle.items() if node not in woken}
         if not idle:
             return []
-    for node, holds in idle.items():
+    # Weights of zero can silence a node for every input. Its rewrite is then tested on those just like it.
+    kind, fixed = State(original.graph, None).kind, original.excerpts.fixed
+    tested = {(step, kind(n)) for n, step in made if n not in idle and any(v not in fixed for v in n.reads)}
+    for node in dict.fromkeys(n for n, step in made if n in idle and (step, kind(n)) not in tested):
         if not _holds_alone(node, judge, original, state):
-            message = f"{node.op} {node.label} was rewritten, but {holds}, which tests nothing."
+            message = f"{node.op} {node.label} was rewritten, but {idle[node]}, which tests nothing."
             return [Fault("numbers", "unknown", f"{message} Pass other `inputs`.")]
     return []
 

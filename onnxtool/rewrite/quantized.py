@@ -18,6 +18,7 @@ from onnxtool.rewrite.rules.quantization import TIES
 from onnxtool.rewrite.tensor import Call, Tensor
 
 _PRODUCTS = ("QLinearConv", "QLinearMatMul")
+_KEEP_GRID = (*KEEP_ORDER, "Resize")
 # Where a node has the scale of its result, if that is not its last input but one.
 _SCALES = {"QuantizeLinear": 1, "QLinearConcat": 0, "QLinearConv": 6, "QGemm": 7}
 # Where a node has its weights and their zero point.
@@ -27,14 +28,15 @@ _in_bytes = linking(lambda type_: holds(np.uint8, type_) or holds(np.int8, type_
 
 
 def operator_form(graph: Graph, types: Types, nodes: Collection[Node]) -> Found:
-    """All that 8-bit tensors link to `nodes`, if a quantized product is among them."""
-    found = _in_bytes(graph, types, nodes)
-    return found if any(node.op in _PRODUCTS for node in found) else {}
+    """All of the model that is in the operator form, if one of `nodes` is and it has a quantized product."""
+    operators = [n for n in graph.main.nodes if n.op.startswith("QLinear") or n.op == "QGemm"]
+    found = _in_bytes(graph, types, operators) if any(node.op in _PRODUCTS for node in operators) else {}
+    return {} if found.keys().isdisjoint(nodes) else found
 
 
 def lacking_products(graph: Graph, types: Types, nodes: Collection[Node]) -> Found:
     """A target that lacks the quantized products has no use for the other quantized ops."""
-    return _in_bytes(graph, types, [node for node in nodes if node.op in _PRODUCTS])
+    return operator_form(graph, types, [node for node in nodes if node.op in _PRODUCTS])
 
 
 def in_qdq(node: Call, op: Builder) -> Any:
@@ -45,17 +47,18 @@ def in_qdq(node: Call, op: Builder) -> Any:
         return contrib_quantized.qlinear_concat(node, op)
     if node.op.removeprefix("QLinear") in contrib_quantized.QUANTIZED and node.domain:
         return contrib_quantized.qlinear(node, op)
-    alone = not any(x and x.dtype.itemsize == 1 for x in node.inputs[1:]) and not any(node.outputs[1:])
-    if node.op in KEEP_ORDER and alone and (grid := _grid(node)):
-        y = op.emit(node.changed([op.DequantizeLinear(node.inputs[0], *grid), *node.inputs[1:]]))[0]
-        return op.QuantizeLinear(y, *grid)
+    alone = not any(x and x.dtype.itemsize == 1 for x in node.inputs[1:])
+    if node.op in _KEEP_GRID and alone and (grid := _grid(node)):
+        results = op.emit(node.changed([op.DequantizeLinear(node.inputs[0], *grid), *node.inputs[1:]]))
+        return [op.QuantizeLinear(y, *grid) if y and y.is_float else y for y in results]
     return op.again(node)
 
 
 def _grid(node: Call) -> list[Tensor]:
     """The one scale and zero point of the node's result; empty if they are not known."""
-    if node.op in KEEP_ORDER:
-        sources = (call for call in node.sources() if call.outputs[0].name == node.inputs[0].name)
+    if node.op in _KEEP_GRID:
+        name = node.inputs[0].name
+        sources = (call for call in node.sources() if any(y and y.name == name for y in call.outputs))
         return next(map(_grid, sources), [])
     if node.op not in _SCALES and not node.op.startswith("QLinear"):
         return []

@@ -228,3 +228,10 @@ def test_a_nan_that_the_backend_loses_is_put_back():
     assert np.allclose(
         trials(backend).run(result.model.graph, {"x": x}).value["y"], np.exp(x), equal_nan=True
     )
+
+
+@pytest.mark.parametrize(("other", "ok"), [("Relu", True), ("Neg", False)])
+def test_a_node_that_zero_weights_silence_is_tested_on_its_like(other, ok, table):
+    text = f"""g (float[8] x) => (float[8] y) <float w = {{0}}>
+        {{ a = Mul(x, w)\n b = Relu(a)\n c = {other}(x)\n y = Add(b, c) }}"""
+    assert ot.fix(parse(text), table("Mul", "Add", "Max", "Neg")).ok is ok

@@ -12,13 +12,16 @@ from tests.support import parse
 
 MS = "com.microsoft"
 STORED = """float s = {0.05}, uint8 z = {120}, float[2] t = {0.01, 0.02}, int8[2] o = {0, 0},
-    int32[2] b = {900, -500}, int8[2,2,1,1] k = {90, -70, 12, 127}, int8[2,2] w = {-128, 5, 60, 33}"""
+    int32[2] b = {900, -500}, int8[2,2,1,1] k = {90, -70, 12, 127}, int8[2,2] w = {-128, 5, 60, 33},
+    float[4] twice = {1, 1, 2, 2}"""
 CONV = "QLinearConv(q, s, z, k, t, o, s, z, b)"
 MIDDLES = {
     "conv": f"r = {CONV}",
     "product": "r = QLinearMatMul(q, s, z, w, t, o, s, z)",
     "residual": f"c = {CONV}\n r = {MS}.QLinearAdd(c, s, z, q, s, z, s, z)",
     "joined": f"c = {CONV}\n r = {MS}.QLinearConcat <axis = 1> (s, z, c, s, z, q, s, z)",
+    "halves": f"""c = {CONV}\n a, e = Split <axis = 1, num_outputs = 2> (c)\n u = Resize(e, , twice)
+        v = Resize(a, , twice)\n r = {MS}.QLinearMul(u, s, z, v, s, z, s, z)""",
     "head": f"""c = {CONV}\n p = MaxPool <kernel_shape = [2, 2]> (c)\n f = Flatten(p)
         r = {MS}.QGemm <transB = 1, alpha = 0.5> (f, s, z, w, t, o, b, s, z)""",
 }
@@ -41,7 +44,7 @@ def test_the_operator_form_becomes_qdq(case):
     graph = jointly(model, "in_qdq", "QuantizeLinear").graph
     assert steps_apart(graph, model) < 1.01
     for node in (node for node in graph.nodes if "uantizeLinear" not in node.op):
-        assert {value.producer.op for value in node.reads} == {"DequantizeLinear"}
+        assert {value.producer.op for value in node.reads if value.producer} == {"DequantizeLinear"}
         assert [reader.op for reader in node.writes[0].consumers] == ["QuantizeLinear"]
 
 
