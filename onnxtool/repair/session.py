@@ -255,8 +255,7 @@ class Repair:
         """Mend the faults of one diagnosis. Returns whether anything changed."""
         if self._steady(exam, last=False):
             return True
-        # An op that is missing must go in any case, and its rewrite may take the faults beside it along.
-        for task in sorted(exam.tasks, key=lambda task: bool(task.groups) and task.fault.cause != "op"):
+        for task in sorted(exam.tasks, key=_urgency):
             if (exam.judge, task.key) in self._declined:
                 continue
             try:
@@ -334,6 +333,13 @@ class Repair:
             raise InputError("The model has no problems.")
         hint = did_you_mean(str(node), filter(None, (n for p in findings for n in (p.name, p.output))))
         raise InputError(f"{node!r} is not a node at fault.{hint} `problems` lists them.")
+
+
+def _urgency(task: Task) -> int:
+    """A standard op that is missing must go in any case, and its rewrite may mend its neighbours too."""
+    if not task.fault.nodes:
+        return 0
+    return 1 if task.fault.cause == "op" and not task.fault.nodes[0].domain else 2
 
 
 def _at_fixed_sizes(search: Search, state: State, task: Task, avoid: set[int]) -> list[Step]:
