@@ -59,11 +59,15 @@ class Judge:
 
     def is_wrong(self, graph: Graph, expected: Expected, floor: float, *, closely: bool = False) -> bool:
         """Whether the backend runs models, and fails to run this one or gives other numbers."""
+        seen = self.glance(graph, expected, floor, closely=closely)
+        return seen.ran is False or seen.matched is False
+
+    def glance(self, graph: Graph, expected: Expected, floor: float, *, closely: bool = False) -> Assessment:
+        """What a run shows, with no search for a cause."""
         if not self._runs:
-            return False
+            return Assessment()
         with progress.unlogged():
-            seen = self._run(graph, expected, floor, closely=closely)
-        return not seen.ran or seen.matched is False
+            return self._run(graph, expected, floor, closely=closely)
 
     def fails(self, graph: Graph, expected: Expected | None) -> bool:
         """Whether anything is wrong, without the cost of finding out what."""

@@ -28,20 +28,16 @@ from onnxtool.rewrite.tensor import Declined
 def steadied(exam: Exam, rules: Registry, *, last: bool) -> Draft | None:
     """The draft after one more step that makes its numbers right, if there is such a step.
 
-    Until this is the `last` resort, only the moves that leave every op as it is are tried.
+    The likely moves cost a run each, and so come before the search for a culprit. The rest come `last`.
     """
-    faults = exam.faults if last else exam.assessment.faults
-    wrong = [fault for fault in faults if fault.stage == "numbers" and fault.cause != "unknown"]
-    if not (wrong and exam.assessment.ran):
+    seen = exam.judge.glance(exam.state.graph, exam.draft.expected, exam.state.floor)
+    if not (seen.matched is False or seen.too_narrow):
         return None
+    why = f"The outputs differ from the original's{f' in {seen.precision}' * bool(seen.precision)}."
     steps = []
-    for move in moves.steadying(rules):
-        if last or move.keeps_op:
-            with contextlib.suppress(Declined):
-                steps.append(_everywhere(rules, exam.state, move, wrong[0].message))
-    if last and exam.assessment.precision == "float16":
+    for move in moves.steadying(rules, narrow=bool(seen.precision))[last]:
         with contextlib.suppress(Declined):
-            steps.append(applied(rules, exam.state, _scaling(exam.draft.expected), [], wrong[0].message))
+            steps.append(_everywhere(rules, exam.state, move, why))
     for step in sorted(steps, key=lambda step: step.loss):
         progress.report("Trying to mend the model as a whole")
         after = exam.draft.after([step])
@@ -86,5 +82,6 @@ def _everywhere(rules: Registry, state: State, move: moves.Move, why: str) -> St
 
 def _is_better(new: Exam, old: Exam) -> bool:
     """Whether it works, or at worst falls back no more than before."""
-    left = [sum(fault.stage == "placement" for fault in exam.assessment.faults) for exam in (new, old)]
-    return left[0] <= left[1] and all(fault.stage == "placement" for fault in new.faults)
+    after, before = (exam.judge.fallback(exam.state.graph) for exam in (new, old))
+    kept = after is not None and (before is None or after <= before)
+    return kept and all(fault.stage == "placement" for fault in new.faults)

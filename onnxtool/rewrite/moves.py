@@ -20,6 +20,7 @@ from onnxtool.graph.types import DTYPES, dtype_name, dtype_of, is_empty, is_floa
 from onnxtool.rewrite import evaluate, masks, opsets, quantized, ranks, retype
 from onnxtool.rewrite.builder import Builder, Rule
 from onnxtool.rewrite.patterns import Reach, linking, pattern
+from onnxtool.rewrite.rules import activations
 from onnxtool.rewrite.tensor import Call, Declined
 
 USUAL_OPSET = 17  # what most compilers were written against
@@ -294,13 +295,16 @@ def _patterns(rules: Registry) -> list[Move]:
     return sorted(found, key=lambda move: _is_built_in(move.rule))
 
 
-def steadying(rules: Registry) -> list[Move]:
-    """The moves that may cure wrong numbers when they are made all over a model."""
-    constants = [
-        _joint(quantized.weights_in_uint8, quantized.signed_weights),
-        _joint(masks.milder_mask, masks.huge_masks),
-    ]
-    return [*(replace(move, keeps_op=True) for move in constants), *_patterns(rules)]
+def steadying(rules: Registry, *, narrow: bool) -> tuple[list[Move], list[Move]]:
+    """The moves that may cure wrong numbers when made all over a model: the likely ones, and the rest.
+
+    `narrow` says that the backend computes in a narrow format.
+    """
+    likely = [_joint(quantized.weights_in_uint8, quantized.signed_weights)]
+    if narrow:  # such devices take Gelu from a coarse table, and its error adds up from layer to layer
+        gelu = _joint(activations.gelu_by_sigmoid, pattern("Gelu").reach)
+        likely += [_joint(masks.milder_mask, masks.huge_masks), gelu]
+    return likely, _patterns(rules)
 
 
 def joint_moves(rules: Registry, cause: str) -> tuple[list[Move], list[Move]]:

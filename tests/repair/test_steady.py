@@ -4,6 +4,7 @@ import numpy as np
 from onnx import numpy_helper
 
 import onnxtool as ot
+from tests.flawed import Narrow
 from tests.support import parse
 
 
@@ -18,3 +19,10 @@ def test_a_product_that_saturates_stays_quantized_and_gets_right():
     assert result.ok and result.error < 0.01
     assert set(result.steps["rule"]) <= {"weights_in_uint8"}  # a processor with VNNI needs no step
     assert list(result.model.nodes["op"]) == [node.op_type for node in model.graph.node]
+
+
+def test_a_coarse_gelu_of_a_narrow_device_is_written_out_everywhere():
+    model = parse("g (float[64] x) => (float[64] y) { a = Gelu(x)\n y = Gelu(a) }", opset=20)
+    result = ot.fix(model, Narrow("float16", wrong={"Gelu": "HardSwish"}))
+    assert result.ok and result.error < 1e-3
+    assert result.steps[["rule", "nodes"]].to_numpy().tolist() == [["gelu_by_sigmoid", 2]]

@@ -62,7 +62,7 @@ def rewritten(model, rule):
 def jointly(model, name, op):
     """The edit that a move for several nodes makes when the first node of `op` is at fault."""
     state = State(ot.load(model).graph, None)
-    known = (*moves.joint_moves(ot.rules, "unknown"), moves.steadying(ot.rules))
+    known = (*moves.joint_moves(ot.rules, "unknown"), *moves.steadying(ot.rules, narrow=True))
     move = next(move for some in known for move in some if move.name == name)
     nodes = move.reach(state.graph, state.types, [next(node for node in state.graph.nodes if node.op == op)])
     if not nodes:

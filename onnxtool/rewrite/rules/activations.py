@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from onnxtool.rewrite.builder import Builder
-from onnxtool.rewrite.rules.base import along, count_to, floats_only, rules, widened
+from onnxtool.rewrite.rules.base import along, count_to, floats_only, polynomial, rules, widened
 from onnxtool.rewrite.tensor import Call, Tensor
+
+_GELU_SLOPE = math.sqrt(8 / math.pi)
 
 
 @rules.register("Relu")
@@ -120,11 +122,21 @@ def gelu_by_tanh(node: Call, op: Builder) -> Tensor:
     return op.Gelu(node.inputs[0], approximate="tanh")
 
 
+@rules.register("Gelu")
+def gelu_by_sigmoid(node: Call, op: Builder) -> Tensor:
+    """Write the approximation with Tanh as x · Sigmoid(…), which a device may compute more closely."""
+    x = node.inputs[0]
+    if node["approximate"] != "tanh":
+        node.warn("Gelu is off by up to 5e-4.", lossy=np.float16)
+    near = op.Clip(x, -10, 10)  # beyond, the gate is shut or open, and the cube could overflow float16
+    return x * op.Sigmoid(near * polynomial(near * near, [_GELU_SLOPE, _GELU_SLOPE * 0.044715]))
+
+
 @rules.register("GeGLU")
 def gate_by_exp(node: Call, op: Builder) -> Tensor:
     """Write (1 + Tanh(u)) / 2 as 1 / (1 + Exp(−2u)), which keeps its digits for a negative gate."""
     if node["approximate"] != "tanh":
         node.decline("it is not the approximation with Tanh")
     a, b = (widened(op, x) for x in node.inputs)
-    exponent = a * (a * a * 0.044715 + 1) * -math.sqrt(8 / math.pi)
+    exponent = a * (a * a * 0.044715 + 1) * -_GELU_SLOPE
     return op.cast(a / (op.Exp(exponent) + 1) * b, node.inputs[0].dtype)
