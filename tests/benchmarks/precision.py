@@ -85,10 +85,29 @@ def overflow(folder):
     print(f"  {len(result.kept)} nodes kept; narrow: {result.narrow}")
 
 
+def with_blocked(model, **options):
+    """ONNX Runtime's fork of the peer's converter, which `fix` starts from too: the peer's own crashes on T5.
+
+    It casts to float16 and back between two blocked nodes, and counts on the runtime to skip that.
+    """
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    half = convert_float_to_float16(model, **options)
+    casts = {node.output[0]: node for node in half.graph.node if node.op_type == "Cast"}
+    blocked = {
+        name for node in half.graph.node if node.name in options["node_block_list"] for name in node.output
+    }
+    for node in casts.values():
+        if (before := casts.get(node.input[0])) and before.input[0] in blocked and node.attribute[0].i == 1:
+            node.input[0] = before.input[0]
+    OnnxModel.graph_topological_sort(half.graph)
+    return half
+
+
 def peer(folder, blocks=4):
     """On the first blocks, and without the table of embeddings: the peer converts the model for each try."""
     from onnxconverter_common import auto_mixed_precision as theirs
-    from onnxconverter_common import float16
 
     whole, given = onnx.load(folder / "t5.onnx"), samples(folder / "t5")[0]
     embedded = next(node.output[0] for node in whole.graph.node if "embed_tokens" in node.name)
@@ -109,9 +128,7 @@ def peer(folder, blocks=4):
     with (
         timed(),
         mock.patch.object(theirs, "get_tensor_values_using_ort", run),
-        mock.patch.object(
-            float16, "convert_float_to_float16", wraps=float16.convert_float_to_float16
-        ) as convert,
+        mock.patch.object(theirs.float16, "convert_float_to_float16", wraps=with_blocked) as convert,
         contextlib.redirect_stdout(io.StringIO()),
     ):
         mixed = theirs.auto_convert_mixed_precision(
