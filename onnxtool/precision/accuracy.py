@@ -37,9 +37,9 @@ class Standard:
     def __str__(self) -> str:
         if self.metric:
             return "your `metric`, on every sample"
-        parts = [f"a largest error of {percent(self.tolerance)}"] if self.tolerance is not None else []
+        parts = [f"an error of at most {percent(self.tolerance)}"] if self.tolerance is not None else []
         if self.is_default:
-            parts += [f"{DECIBELS:g} dB", f"{AGREEMENT:.0%} of top-1 choices, where an output has scores"]
+            parts += [f"at least {DECIBELS:g} dB", f"{AGREEMENT:.0%} of any top-1 choices"]
         return ", ".join(parts)
 
 

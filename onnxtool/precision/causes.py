@@ -95,7 +95,7 @@ def _misfits(name: str, real: Array, given: Any, low: Any, high: Any) -> Iterato
     if not counted.any():
         return
     gaps, outside = (given - real)[counted].astype(np.float64) ** 2, ((real < low) | (real > high))[counted]
-    spans = f"{name} spans {real[counted].min():.3g} to {real[counted].max():.3g}"
+    spans = f"{name} spans {real[counted | (real == 0)].min():.3g} to {real[counted].max():.3g}"
     covered = f"{np.min(low):.3g} to {np.max(high):.3g}"
     if gaps[outside].sum() > gaps[~outside].sum():
         yield Cause("clipping", f"{spans}, and its range is {covered}")

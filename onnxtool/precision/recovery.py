@@ -16,7 +16,7 @@ from onnxtool.precision.sites import Site
 from onnxtool.precision.study import Study
 
 _SEARCHED = 16  # samples; more would only slow the search, and test its result better
-_NEXT = 8
+_UNLIKE = 2.0
 _GAIN = 1.25  # a new range counts if the noise of its sites falls this much: about a decibel
 
 
@@ -112,17 +112,19 @@ class _Search:
         return self._keep_more(self.effects[len(self.kept) :])
 
     def _keep_more(self, effects: list[Effect]) -> bool:
-        guess = sum(effect.accuracy.is_bad for effect in effects)
-        self.kept += self._fewest(self._bench(self.ranges), effects, guess) or []
-        if self.measure(self.samples).ok:
+        bench = self._bench(self.ranges)
+        self.kept += self._fewest(bench, effects, sum(effect.accuracy.is_bad for effect in effects)) or []
+        if (seen := self.measure(self.samples)).ok:
             return True
-        # Ranking on the backend is slow, so the reference's next few go first.
         judge, rest = self._judge, [effect for effect in effects if effect not in self.kept]
-        more = self._fewest(judge, rest[:_NEXT], 1)
-        if more is None and self._passes(judge, [[*self.kept, *rest]])[0]:
-            more = self._fewest(judge, ranked(judge, [effect.site for effect in rest], self.samples), 1)
-        self.kept += more or []
-        return more is not None
+        if not self._passes(judge, [[*self.kept, *rest]])[0]:
+            return False
+        # Ranking on the backend is slow. It pays only if its kernels lose far more than the reference's do.
+        (usual,) = bench.measure([{effect.site for effect in self.kept}], self.samples)
+        if seen.noise > usual.noise * _UNLIKE:
+            rest = ranked(judge, [effect.site for effect in rest], self.samples)
+        self.kept += self._fewest(judge, rest, 1) or []
+        return True
 
     def _bench(self, ranges: Sequence[Range]) -> Bench:
         if not ranges:

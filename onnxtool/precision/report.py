@@ -30,8 +30,8 @@ _NUMBERS = ["snr", "error", "agreement", "share"]
 _COLUMNS = ["node", "name", "op", "cause", *_NUMBERS, "among", "layer", "source", "reason"]
 _STANDS_OUT = 0.1  # of all the noise
 _VERBS = {
-    "overflow": "overflows",
-    "underflow": "underflows",
+    "overflow": "has numbers that overflow",
+    "underflow": "has numbers that underflow",
     "clipping": "clips",
     "rounding": "loses accuracy",
     "rewrite": "gives other numbers",
@@ -102,8 +102,8 @@ def _fault(study: Study, effect: Effect) -> Fault:
     sites, site, seen = study.sites, effect.site, effect.accuracy
     node, cause = sites.node(site), cause_of(sites, site)
     subject, owner = node.op, sites.owner(site)
-    if owner is not node:
-        subject = f"The {'pair behind' if site.is_quantizer else 'weight of'} {owner.op}"
+    if owner is not node and node.op != "Cast":
+        subject = f"The {'quantizer behind' if site.is_quantizer else 'weight of'} {owner.op}"
     formats = " and ".join(sorted(map(dtype_name, sites.formats(site))))
     harm = seen.mismatch or f"the outputs are off by {percent(seen.error)}"
     message = f"{subject} {_VERBS[cause.kind]}{formats and f' in {formats}'}. From that alone, {harm}."
@@ -152,7 +152,7 @@ def circumstances(study: Study) -> list[str]:
     reference = study.samples.reference
     notes = [
         f"The original ran on {f'{reference.name} {reference.version()}'.strip()}, on "
-        f"{count(len(study.samples.all), 'sample')}. Allowed: {study.standard}."
+        f"{count(len(study.samples.all), 'sample')}. Needed: {study.standard}."
     ]
     if any(runner.emulates for runner in study.verdicts) and study.halves:
         halves = " and ".join(study.halves)
@@ -160,6 +160,11 @@ def circumstances(study: Study) -> list[str]:
             f"It was also run with each result rounded to {halves}, as such hardware does and a CPU may not."
         )
     return notes
+
+
+def original_name(study: Study) -> str:
+    name = study.original.model.name
+    return "its original" if name == study.converted.name else name
 
 
 def made_up(study: Study) -> str:

@@ -89,7 +89,7 @@ class AccuracyResult(FixResult):
         if recovery.hopeless:
             notes.append("Run `compare` on the original, and check the types of the inputs and outputs.")
         others = "".join(f" and {backend.title()}" for backend in backends[1:])
-        claim, rest = f"keeps the accuracy of {self.original.name} on", f"{self._means()}: {seen}"
+        claim, rest = f"keeps the accuracy of {report.original_name(study)} on", f"{self._means()}: {seen}"
         if faults:
             claim, rest = "does not work on", f"{self._means()}: {count(len(rows_of(faults)), 'problem')}"
         if sizes := fixed_in(graph, setup.model.graph):
@@ -133,7 +133,7 @@ def _steps(study: Study, recovery: Recovery) -> list[Step]:
             change = "Change its range from {:.3g} … {:.3g} to {:.3g} … {:.3g}.".format(
                 *ranges[0].old, *ranges[0].new
             )
-        nodes = [study.sites.node(site) for each in ranges for site in each.sites]
+        nodes = [study.sites.node(each.sites[0]) for each in ranges]
         after = mixed(study.sites, (), joined(ranges)) if recovery.kept else recovery.graph
         caveat = "Larger numbers than the samples give are clipped."
         steps.append(
@@ -145,7 +145,7 @@ def _steps(study: Study, recovery: Recovery) -> list[Step]:
         why = f"Each is needed: {', '.join(f'{number} for {kind}' for kind, number in causes.most_common())}."
         named = (graph.main.values.get(study.sites.node(effect.site).output or "") for effect in kept)
         nodes = [value.producer for value in named if value and value.producer]
-        change = "Compute as the original does, and without the quantizer or the casts."
+        change = "Compute in float32, as the original does."
         steps.append(_step("float32", change, why, "", nodes, graph, recovery.graph))
     return steps
 

@@ -40,7 +40,7 @@ class AgainstOriginal(NumbersResult):
             with progress.unlogged():
                 faults += Diagnosis(setup.trials, setup.graph, lambda: self.inputs).run().faults
         claim, rest = (
-            f"{'keeps' if seen.ok else 'loses'} the accuracy of {self.original.name} on",
+            f"{'keeps' if seen.ok else 'loses'} the accuracy of {report.original_name(study)} on",
             f": {seen}",
         )
         if not self._ran.ok:
