@@ -81,8 +81,10 @@ def _literal(value: Any) -> str | None:
 
 
 def _stamp(path: Any) -> object:
+    """A folder's own time does not change when a sample in it is written over."""
     try:
-        facts = Path(path).expanduser().stat()
+        path = Path(path).expanduser()
+        samples = sorted([*path.glob("*.npz"), *path.glob("*.pb"), *path.glob("test_data_set*/*.pb")])
+        return [(facts.st_size, facts.st_mtime_ns) for facts in map(Path.stat, [path, *samples])]
     except (OSError, ValueError, RuntimeError):
         return None
-    return facts.st_size, facts.st_mtime_ns

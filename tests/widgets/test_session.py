@@ -171,8 +171,11 @@ def test_a_result_goes_when_its_inputs_change_on_disk_or_in_the_notebook(monkeyp
     np.save(file, np.ones((1, 2), np.float32))
     monkeypatch.setattr(main, "batch", np.ones((1, 2), np.float32), raising=False)
     more = np.ones((4, 2), np.float32)
+    (folder := tmp_path / "samples").mkdir()
+    np.savez(folder / "first.npz", x=main.batch)
     for name, change in {
         str(file): lambda: np.save(file, more),
+        str(folder): lambda: np.savez(folder / "first.npz", x=more),
         "batch": lambda: setattr(main, "batch", more),
     }.items():
         session.type_in("inputs", name)
