@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets as widgets
 
@@ -25,9 +25,6 @@ from onnxtool.widgets.panel import choose_quietly, with_fallback
 from onnxtool.widgets.ranking import is_ranked
 from onnxtool.widgets.table import Table
 from onnxtool.widgets.tabs import visible
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CHANGES = "changes"
 
@@ -54,6 +51,7 @@ class DiffView(Lasting, widgets.VBox):
     def __init__(self, diff: Diff | None = None, comparison: Any = None) -> None:
         self.diff: Diff | None = None
         self._comparison: Any = None
+        self._origins: dict[int, int] = {}
         self._colors: dict[str, colors.Colors] = {}
         self.coloring = widgets.ToggleButtons(options=[_CHANGES]).add_class("ot-switch")
         self.before, self.after = _Side(), _Side()
@@ -82,6 +80,7 @@ class DiffView(Lasting, widgets.VBox):
                 "To colour by error, pass the result of `compare(after, backend, original=before)`."
             )
         self.diff, self._comparison = diff, comparison
+        self._origins = {} if comparison is None else _origins(comparison, diff)
         table, self._rows = listing(diff.changes)
         with self._leading():
             self._headline.value = "<br>".join(
@@ -110,7 +109,9 @@ class DiffView(Lasting, widgets.VBox):
             if chosen is None:
                 paint(picture.view, diff.changes, side)
             else:
-                values = chosen.values if side == "after" else _on_original(chosen.values, result, diff)
+                values = chosen.values
+                if side == "before":
+                    values = values[values.index.isin(self._origins)].rename(self._origins)
                 picture.view.overlay = Overlay(picture.view.graph, values, chosen.title, chosen.combine)
             # This draws it again, and gives saved pictures the headline.
             picture.mark(result if chosen and side == "after" else diff)
@@ -144,10 +145,9 @@ class DiffView(Lasting, widgets.VBox):
     def _select(self, before: int | None, after: int | None) -> None:
         assert self.diff is not None
         self.before.selected, self.after.selected = before, after
-        for picture, beside, other in zip(
-            (self.before, self.after), self.diff._beside, (after, before), strict=True
-        ):
-            picture._look_at(None if other is None else beside.get(other))
+        places = self.diff._beside[0] | self._origins, self.diff._beside[1]
+        for picture, beside, other in zip((self.before, self.after), places, (after, before), strict=True):
+            picture._look_at(beside.get(other) if other is not None and picture.selected is None else None)
 
     def close(self) -> None:
         for panel in (self.before, self.after, self.table):
@@ -175,16 +175,19 @@ def _is_about(comparison: Any, diff: Diff) -> bool:
     )
 
 
-def _on_original(values: pd.Series, comparison: Any, diff: Diff) -> pd.Series:
-    """The converted model's numbers, moved to the nodes that make the same tensors in the original."""
+def _origins(comparison: Any, diff: Diff) -> dict[int, int]:
+    """For each node of the converted model, the original's node whose result it helps to make."""
     named, errors = diff.before.graph.main.values, comparison.errors
-    twins = {after: before for before, after in diff.pairs.items()}
-    for node, tensor in zip(errors["node"], errors["original"], strict=True):
+    found = {after: before for before, after in diff.pairs.items()}
+    for number, tensor in zip(errors["node"], errors["original"], strict=True):
         if (value := named.get(tensor)) and value.producer:
-            twins[node] = value.producer.id
-    places = diff._beside[0] | twins  # a weight's quantizer counts for the node that reads it
-    moved = values[values.index.isin(places)]
-    return moved.set_axis([places[node] for node in moved.index])
+            found[number] = value.producer.id
+    # An integer product or a weight has no match of its own, but what reads it has.
+    for node in reversed(diff.after.graph.order):
+        readers = (reader.id for value in node.writes for reader in value.consumers)
+        if node.id not in found and (reader := next(filter(found.__contains__, readers), None)) is not None:
+            found[node.id] = found[reader]
+    return found
 
 
 def _label() -> widgets.HTML:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import html
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
 from onnxtool.core.display import count
+from onnxtool.draw.names import path_of
 from onnxtool.experiment.closeness import percent
 from onnxtool.graph.graph import Graph
 from onnxtool.widgets.tabs import NodeTable, Page
@@ -42,6 +44,7 @@ class RankingPage(Page):
         self._rows = list(ranking.itertuples())
         shown = ranking.assign(
             op=_subjects(ranking, result.model.graph),
+            layer=_modules(ranking["layer"], result.model.graph),
             **{_SHARE: (ranking["share"] * 100).round(1)},
         )
         self.table.show(shown[["op", _SHARE, "cause", "layer"]], ranking["node"].tolist())
@@ -90,3 +93,9 @@ def _subjects(ranking: pd.DataFrame, graph: Graph) -> list[str]:
         return f"{layer.op} {'output' if node.reads and node.reads[0].constant is None else 'weight'}"
 
     return list(map(subject, ranking["node"], ranking["name"], ranking["layer"]))
+
+
+def _modules(labels: Iterable[str], graph: Graph) -> list[str]:
+    """Each layer's scope, if it has one: the end of its name is the same in every block."""
+    nodes = {node.label: node for node in graph.nodes}
+    return [".".join((label in nodes and path_of(nodes[label])) or [label]) for label in labels]

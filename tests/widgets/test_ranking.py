@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import onnxtool as ot
+from tests.support import parse
 from tests.widgets.converted import CLIPPING, HALF, INPUTS, ORIGINAL, QUANTIZED
 
 
@@ -43,6 +44,19 @@ def test_a_diff_is_coloured_by_the_errors_of_both_sides(result):
     assert set(colored(view.after).values()) == {"added"}
     with pytest.raises(ot.InputError, match="original=before"):
         ot.diff(ORIGINAL, HALF).explore(result)
+
+
+def test_the_harm_of_an_integer_product_falls_on_the_originals_product():
+    head = "g (float[1, 2] x) => (float[1, 1] y)"
+    wide = parse(head + "<float[2, 1] w = {0.3, 1}> { a = Abs(x)\n y = MatMul(a, w) }")
+    narrow = parse(
+        head + "<uint8[2, 1] w = {0, 1}, float t = {1}> { a = Abs(x)\n q, s, z = DynamicQuantizeLinear(a)\n"
+        "p = MatMulInteger(q, w, z)\n c = Cast<to=1>(p)\n k = Mul(s, t)\n y = Mul(c, k) }"
+    )
+    result = ot.compare(narrow, "onnxruntime", original=wide, inputs={"x": np.float32([[4, 1]])})
+    view = ot.diff(wide, narrow).explore(result)
+    view.coloring.value, view.after.selected = "share of the harm", 2
+    assert colored(view.before) == {1: 1} and view.before._beside == 1
 
 
 def test_the_original_is_part_of_the_explorers_state(tmp_path):
