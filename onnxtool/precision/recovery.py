@@ -16,7 +16,6 @@ from onnxtool.precision.sites import Site
 from onnxtool.precision.study import Study
 
 _SEARCHED = 16  # samples; more would only slow the search, and test its result better
-_UNLIKE = 2.0
 _GAIN = 1.25  # a new range counts if the noise of its sites falls this much: about a decibel
 
 
@@ -82,11 +81,8 @@ class _Search:
 
     def measure(self, which: Sequence[int]) -> Accuracy:
         """What was found, on the backend."""
-        return self._judge.measure([{effect.site for effect in self.kept}], which)[0]
-
-    @property
-    def _judge(self) -> Builder:
-        return self.study.builder(joined(self.ranges))
+        judge = self.study.builder(joined(self.ranges))
+        return judge.measure([{effect.site for effect in self.kept}], which)[0]
 
     def run(self) -> bool:
         """Returns whether anything makes the outputs pass."""
@@ -114,16 +110,14 @@ class _Search:
     def _keep_more(self, effects: list[Effect]) -> bool:
         bench = self._bench(self.ranges)
         self.kept += self._fewest(bench, effects, sum(effect.accuracy.is_bad for effect in effects)) or []
-        if (seen := self.measure(self.samples)).ok:
-            return True
-        judge, rest = self._judge, [effect for effect in effects if effect not in self.kept]
-        if not self._passes(judge, [[*self.kept, *rest]])[0]:
-            return False
-        # Ranking on the backend is slow. It pays only if its kernels lose far more than the reference's do.
-        (usual,) = bench.measure([{effect.site for effect in self.kept}], self.samples)
-        if seen.noise > usual.noise * _UNLIKE:
-            rest = ranked(judge, [effect.site for effect in rest], self.samples)
-        self.kept += self._fewest(judge, rest, 1) or []
+        # A backend's kernels may lose more than the reference's. Ranking on it would take many minutes.
+        for runner in self.study.verdicts:
+            alone = Builder(self.sites, self.study.meter, joined(self.ranges), [runner])
+            if not self._passes(alone, [self.kept])[0]:
+                more = self._fewest(alone, [effect for effect in effects if effect not in self.kept], 1)
+                if more is None:
+                    return False
+                self.kept += more
         return True
 
     def _bench(self, ranges: Sequence[Range]) -> Bench:
