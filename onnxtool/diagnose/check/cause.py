@@ -7,15 +7,9 @@ from dataclasses import replace
 from onnxtool.core import worker
 from onnxtool.core.problems import Cause
 from onnxtool.core.process import Outcome
+from onnxtool.diagnose.check.conformity import contradiction, standard_fault
 from onnxtool.diagnose.check.toys import expands_functions, passes_through
-from onnxtool.diagnose.check.variations import (
-    KINDS,
-    Variation,
-    contradiction,
-    formal_name,
-    standard_fault,
-    variations,
-)
+from onnxtool.diagnose.check.variations import KINDS, Variation, formal_name, variations
 from onnxtool.experiment.failure import abnormal, short_reason, was_killed
 from onnxtool.experiment.trials import SMALL_TIMEOUT, Trials
 from onnxtool.graph import schemas

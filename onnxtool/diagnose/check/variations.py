@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +15,7 @@ from onnx import ModelProto, TensorProto, TypeProto, helper, numpy_helper
 
 from onnxtool.core.errors import ModelError
 from onnxtool.core.problems import Cause
+from onnxtool.diagnose.check.conformity import retyped
 from onnxtool.graph import mend, schemas, walk
 from onnxtool.graph.analysis.shapes import declared_types
 from onnxtool.graph.analysis.validation import node_fault
@@ -30,7 +30,6 @@ from onnxtool.graph.types import (
     dtype_of,
     is_tensor,
     shape_of,
-    shape_text,
     static_shape,
     type_text,
 )
@@ -42,7 +41,6 @@ from onnxtool.rewrite.tensor import Declined
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 _STAND_INS = [TensorProto.FLOAT, TensorProto.INT64, TensorProto.INT32, TensorProto.INT8, TensorProto.UINT8]
 _FILLS: list[Callable[[int], Any]] = [np.ones, np.arange, np.zeros]
-_TYPE_CODE = re.compile(r"(?i)(\(|(?:inferred|declared|expected|actual|type) ?[=:] ?)(\d+)\b")
 _MAX_PER_CHANGE = 3
 _MAX_CONSTANT = 1 << 16
 _MAX_SETTING = 4096  # bytes; a larger attribute holds data, such as a forest's thresholds
@@ -57,78 +55,13 @@ class Variation:
     model: ModelProto
 
 
-def standard_fault(probe: Graph) -> tuple[Cause, str] | None:
-    """How the probe's node breaks the ONNX standard, if it does."""
-    node = probe.nodes[0]
-    if fault := node_fault(node):
-        return fault.cause, fault.message
-    if node.bodies or not schemas.schema_of(node):
-        return None
-    try:
-        onnx.shape_inference.infer_shapes(probe.proto, check_type=True, strict_mode=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError) as error:
-        text = " ".join(str(error).split())
-        if "external" in text:  # it wanted the data of a weight, which says nothing against the node
-            return None
-        if found := contradiction(probe):
-            return found
-        said = text.rpartition("Error] ")[2].rpartition("): ")[2].rstrip(".")
-        if "inconsistent type" in said:
-            types = declared_types(probe.index)
-            given = ", ".join(dtype_name(dtype_of(types.get(value))) for value in node.reads)
-            return "dtype", f"{node.op} mixes types that must be the same: its inputs are {given}."
-        if "type" in said.lower() and "shape" not in said.lower():
-            said = _TYPE_CODE.sub(lambda code: code[1] + dtype_name(int(code[2])), said)
-            return "dtype", f"The types break the rules of {node.op}: {said}."
-        cause: Cause = "attribute" if "attribute" in said.lower() else "shape"
-        return (
-            cause,
-            f"The {'attributes' if cause == 'attribute' else 'shapes'} break the rules of {node.op}: {said}.",
-        )
-    return None
-
-
-def contradiction(probe: Graph) -> tuple[Cause, str] | None:
-    """How a node that is valid in itself differs from what the model declares of its outputs."""
-    if (model := _retyped(probe.edit().proto)) is None:
-        return None
-    for value, info in zip(probe.outputs, model.graph.output, strict=True):
-        gives, declared, op = info.type, value.declared, probe.nodes[0].op
-        output = f"its output {value.name}" if probe.outputs[1:] else "its output"
-        if dtype_of(gives) and dtype_of(declared) and dtype_of(gives) != dtype_of(declared):
-            made, said = (dtype_name(dtype_of(type_)) for type_ in (gives, declared))
-            return "dtype", f"{op} gives {made}, but {output} is declared {said}."
-        shapes = [shape for type_ in (gives, declared) if (shape := shape_of(type_)) is not None]
-        fixed = ([dim for dim in dims if isinstance(dim, int)] for dims in zip(*shapes, strict=False))
-        if len(set(map(len, shapes))) > 1 or any(len(set(dims)) > 1 for dims in fixed):
-            made, said = map(shape_text, shapes)
-            return "shape", f"{op} gives the shape {made}, but {output} is declared {said}."
-    return None
-
-
 def variations(probe: Graph, kind: str) -> list[Variation]:
     """The valid variations of one of `KINDS`, in the order in which to try them."""
     found: list[Variation] = []
     for choices in _KINDS[kind](probe, probe.nodes[0]):
-        typed = (Variation(v.cause, v.message, model) for v in choices if (model := _retyped(v.model)))
+        typed = (Variation(v.cause, v.message, model) for v in choices if (model := retyped(v.model)))
         found += itertools.islice(typed, _MAX_PER_CHANGE)
     return found
-
-
-def _retyped(model: ModelProto) -> ModelProto | None:
-    """The model with its outputs' types inferred afresh; None if the change made it invalid."""
-    node = Index(model).nodes[0]
-    if node_fault(node):
-        return None
-    if not schemas.schema_of(node) or node.bodies:
-        return model
-    del model.graph.value_info[:]
-    for output in model.graph.output:
-        output.ClearField("type")
-    try:
-        return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except Exception:
-        return None
 
 
 def _element(type_: TypeProto) -> TypeProto:
