@@ -9,6 +9,8 @@ from pathlib import Path
 import onnx
 import pytest
 
+import onnxtool as ot
+
 DATA = Path(__file__).parent / "data"
 CASES = DATA / "cases"
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
@@ -20,6 +22,14 @@ def missing(what):
     if os.environ.get("CI") == "true":
         pytest.fail(f"{what} is missing")
     pytest.skip(f"{what} is missing")
+
+
+def target(name, **options):
+    """A backend that comes with an extra."""
+    try:
+        return ot.backend(name, **options)
+    except ot.BackendError as error:
+        return missing(f"{name} ({error})")
 
 
 def hub_file(repo, name):

@@ -74,7 +74,9 @@ class Converter(Backend):
         if later := self.handlers.candidates(op, domain) if self.handlers else []:
             message = f"{self.name} handles {label} from opset {later[-1].since} on, not at opset {opset}."
             return node.problem("convert", "opset", message, evidence="table")
-        return node.problem("convert", "op", f"{self.name} has no handler for {label}.", evidence="table")
+        remedy = " It is a local function, which `fix` can write out." if node.function else ""
+        message = f"{self.name} has no handler for {label}.{remedy}"
+        return node.problem("convert", "op", message, evidence="table")
 
     def defaults(self) -> dict[str, Any]:
         """The options by name, with their defaults; `inspect.Parameter.empty` for one that must be given."""

@@ -17,7 +17,7 @@ from onnxtool.repair import demand, model_moves
 from onnxtool.repair.corrections import corrected
 from onnxtool.repair.judge import Judge
 from onnxtool.repair.options import Options, Path, Stale
-from onnxtool.repair.reasons import why_not
+from onnxtool.repair.reasons import sized_by_data, why_not
 from onnxtool.repair.recipe import Mended, Recipe, applied, only_passes_on, replayed
 from onnxtool.repair.state import State, Task, members, tasks
 from onnxtool.rewrite.moves import Move
@@ -82,6 +82,8 @@ class Search:
             return self._least_lossy(found, mended)
         if task.fault.cause == "ill-conditioned":
             raise Declined("the node is right, and only magnifies the rounding of those before it")
+        if guilty and (obstacle := sized_by_data(state, guilty[0], self.judge.backend)):
+            raise Declined(obstacle)
         raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
 
     def _mended(

@@ -9,7 +9,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.backends import catalog
-from tests.support import missing, parse
+from tests.support import missing, parse, target
 
 HEALTHY = parse("g (float[1,4] x) => (float[1,4] y) { a = Relu(x)\n y = Add(a, x) }", opset=17)
 DET = "(float[2,2] x) => (float y) { a = Relu(x)\n guilty = Det(a)\n y = Add(guilty, guilty) }"
@@ -61,10 +61,7 @@ def case(request):
     elif name == "command":
         backend = ot.Command([sys.executable, "-ISc", COMPILER, "{model}"], name="mycc")
     else:
-        try:
-            backend = ot.backend(name)
-        except ot.BackendError as error:
-            missing(f"{name} ({error})")
+        backend = target(name)
     if name == "onnx-mlir" and backend.predicts:
         pytest.skip("onnx-mlir is not installed, and no package of it exists")
     return backend, parse(f"g {FAULTS[name]}", opset=OPSETS.get(name, 17), ir_version=8)

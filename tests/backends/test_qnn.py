@@ -4,15 +4,12 @@ import pytest
 import onnxtool as ot
 from onnxtool.core import worker
 from tests.providers import directly
-from tests.support import DATA, missing, parse
+from tests.support import DATA, parse, target
 
 
 @pytest.fixture(autouse=True)
 def installed():
-    try:
-        ot.backend("qnn")
-    except ot.BackendError as error:
-        missing(f"qnn ({error})")
+    target("qnn")
 
 
 @pytest.mark.parametrize("name, causes", [("unet", {"attribute"}), ("swin", {"shape"})])

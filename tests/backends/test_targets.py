@@ -6,22 +6,16 @@ import sys
 import tarfile
 
 import numpy as np
+import onnx
 import pytest
 
 import onnxtool as ot
 from onnxtool.backends import catalog
-from tests.support import missing, parse
+from tests.support import missing, parse, target
 
 TARGETS = ["opencv", "tract", "tvm", "tensorrt-rtx"]
 RELU = parse("g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }")
 X = np.array([[-1, 2, -3, 4]], np.float32)
-
-
-def target(name, **options):
-    try:
-        return ot.backend(name, **options)
-    except ot.BackendError as error:
-        return missing(f"{name} ({error})")
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -118,10 +112,12 @@ def test_the_node_at_which_tvm_loses_the_sizes_is_blamed_and_not_all_that_miss_t
 
 
 @pytest.mark.parametrize("name", ["opencv", "tract"])
-def test_a_model_that_only_loads_is_not_called_fine(name):
+def test_a_model_that_only_loads_is_not_called_fine(name, tmp_path):
     results = ot.check(RELU, [target(name), "onnxruntime"])
     assert results.backends.verdict.tolist() == ["loads (not run)", "compiles"]
     assert results.headline.endswith(f"on {name} it may still fail when run")
+    onnx.save(RELU, tmp_path / "relu.onnx")
+    assert ot.sweep(tmp_path, name).headline.endswith(f"1 load (not run) on {name}")
 
 
 def test_tvms_error_is_linked_to_the_node_that_it_was_importing():

@@ -1,17 +1,14 @@
 import pytest
 
 import onnxtool as ot
-from tests.support import missing, parse
+from tests.support import parse, target
 
 INTEGERS = parse("g (int64[4] x) => (int64[1,4] y) <int64[1] axes = {0}> { y = Unsqueeze(x, axes) }")
 
 
 @pytest.fixture(autouse=True)
 def installed():
-    try:
-        ot.backend("webgpu")
-    except ot.BackendError as error:
-        missing(f"webgpu ({error})")
+    target("webgpu")
 
 
 def test_a_fallback_has_a_reason_and_a_cause_and_an_option_mends_it():

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 import onnxtool as ot
 from tests.browser.test_explorer import explore, tab
-from tests.support import DATA, missing
+from tests.support import DATA, target
 from tests.widgets import converted
 
 DETECTOR = DATA / "field" / "detector.onnx"
@@ -140,10 +140,7 @@ def test_weights_from_a_subfolder_come_after_their_model(notebook, tmp_path):
 
 
 def test_all_backends_then_one_of_them_coloured_by_device(notebook):
-    try:
-        ot.backend("qnn")
-    except ot.BackendError as error:
-        missing(f"qnn ({error})")
+    target("qnn")
     output = explore(notebook, repr(str(DETECTOR)))
     notebook.run("e.shapes = {'batch': 1}")
     output.get_by_label("Backend").select_option("all")

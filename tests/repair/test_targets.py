@@ -11,7 +11,7 @@ from onnxtool.backends.placement import Place
 from onnxtool.cli.main import main
 from onnxtool.core.process import Outcome
 from onnxtool.experiment.reference import run_reference
-from tests.support import parse, trials
+from tests.support import parse, target, trials
 
 FLATTEN = """g (float[n,m,3] x) => (float[n,k] y) <int64[1] zero = {0}, int64[1] rest = {-1}> {
     s = Shape(x)\n b = Gather(s, zero)\n t = Concat <axis = 0> (b, rest)
@@ -73,6 +73,13 @@ def test_one_fixed_size_is_folded_while_another_stays_open():
     result = ot.fix(parse(FLATTEN), "onnxruntime", shapes={"n": 2})
     assert result.ok and ops(result) == ["Reshape", "Relu"] and result.headline.endswith("at n=2 only")
     assert run_reference(result.model.graph, {"x": X[:, :3]}).outputs["y"].shape == (2, 9)
+
+
+def test_a_size_that_depends_on_the_data_is_not_advised_to_be_fixed():
+    text = "g (float[4] x) => (float[1,k] y) { a = Abs(x)\n i = NonZero(a)\n y = Cast <to = 1> (i) }"
+    notes = " ".join(ot.fix(parse(text), target("qnn")).notes)
+    assert "No rewrite for Cast: its sizes are known only at run time" in notes
+    assert "`shapes`" not in notes and "register" not in notes
 
 
 def test_a_size_that_depends_on_the_data_is_not_folded_for_being_declared():

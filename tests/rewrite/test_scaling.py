@@ -8,7 +8,7 @@ from onnxtool.rewrite.scaling import in_range
 from onnxtool.rewrite.tensor import Declined
 from tests.converted import normal, rms_norm, rows, with_weights
 from tests.flawed import Half
-from tests.support import missing
+from tests.support import target
 
 BODIES = [
     "s = Mul(h, h) m = ReduceMean(s, last) r = Sqrt(m) i = Reciprocal(r) y = Mul(h, i)",
@@ -51,9 +51,6 @@ def test_fix_scales_around_a_norm():
 
 
 def test_so_it_does_on_the_npu():
-    try:
-        npu = ot.backend("qnn")
-    except ot.BackendError:
-        missing("onnxruntime-qnn")
+    npu = target("qnn")
     result = ot.fix(rms_norm(30_000), npu, inputs=rows(1))
     assert result.ok and "scale" in result.steps["rule"].tolist()

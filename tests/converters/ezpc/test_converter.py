@@ -19,6 +19,7 @@ from tests.converters.ezpc.helpers import (
     model_of,
     on_onnxruntime,
 )
+from tests.support import parse
 
 CNN = EZPC / "golden/cnn/model.onnx"
 IMAGE = np.load(EZPC / "golden/cnn/input.npy")
@@ -246,3 +247,11 @@ def test_the_command(tmp_path, capsys):
     assert main(words) == 0
     assert json.loads(capsys.readouterr().out)["costs"]["comparisons"] == 1008
     assert (tmp_path / "model.ezpc").read_text() == converted(CNN, scale=16, swap=False).text
+
+
+def test_a_local_function_is_refused_with_a_remedy_that_works():
+    text = """g (float[2] x) => (float[2] y) { y = lab.Twice(x) }
+        <domain: "lab", opset_import: ["": 18]> Twice (a) => (b) { b = Add(a, a) }"""
+    model = parse(text, lab=1)
+    assert "`fix` can write out" in ot.check(model, "ezpc").problems.message[0]
+    assert ot.fix(model, "ezpc").ok

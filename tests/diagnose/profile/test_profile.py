@@ -11,7 +11,7 @@ import pytest
 
 import onnxtool as ot
 from onnxtool.cli.main import main
-from tests.support import DATA, missing, parse
+from tests.support import DATA, parse, target
 
 
 def weighted(text, **shapes):
@@ -41,13 +41,6 @@ CONVS = weighted(
 )
 
 
-def installed(name):
-    try:
-        return ot.backend(name)
-    except ot.BackendError as error:
-        missing(f"{name} ({error})")
-
-
 def assert_adds_up(result):
     assert result.ok and result.seconds == np.median(result.latencies)
     assert sorted(result.nodes.id) == list(range(len(result.model.nodes)))
@@ -58,7 +51,7 @@ def assert_adds_up(result):
 
 @pytest.mark.parametrize("name", ["onnxruntime", "openvino", "openvino:HETERO:CPU", "opencv", "tract"])
 def test_a_huge_product_is_the_hottest(name):
-    result = ot.profile(LOPSIDED, installed(name), runs=7)
+    result = ot.profile(LOPSIDED, target(name), runs=7)
     assert_adds_up(result)
     assert len(result.latencies) == 7 and result.spread >= 0
     assert result.nodes.id[0] == HUGE and result.ops.op[0] == "MatMul"
@@ -77,7 +70,7 @@ def test_ir_and_another_interpreter(tmp_path):
 
 @pytest.mark.parametrize("name", ["onnxruntime", "openvino", "opencv", "qnn"])
 def test_a_fused_kernel_leads_back_to_its_nodes(name):
-    result = ot.profile(CONVS, installed(name), runs=2)
+    result = ot.profile(CONVS, target(name), runs=2)
     assert_adds_up(result)
     nodes = result.nodes.set_index("id")
     assert [0, 1] in result.kernels.nodes.tolist() and nodes.kernel.notna().all()
@@ -100,7 +93,7 @@ def test_reorders_belong_to_no_node():
 )
 def test_no_work_of_a_real_model_is_lost(name, model):
     path = DATA / "field" / model
-    result = ot.profile(path.with_suffix(".onnx"), installed(name), inputs=path.with_suffix(".npz"), runs=1)
+    result = ot.profile(path.with_suffix(".onnx"), target(name), inputs=path.with_suffix(".npz"), runs=1)
     assert_adds_up(result)
     heavy = result.nodes[result.nodes.op.isin(["MatMul", "MatMulInteger", "LSTM", "Einsum"])]
     assert len(heavy) and heavy.kernel.notna().all()
@@ -134,7 +127,7 @@ def test_the_headline_says_what_a_device_does_not_tell():
     relu = parse("g (float[4] x) => (float[4] y) { y = Relu(x) }")
     idle = ot.profile(relu, "onnxruntime:AzureExecutionProvider", runs=1)
     assert "no node runs on the device" in idle.headline
-    assert "launching" in ot.profile(relu, installed("webgpu"), runs=1).headline
+    assert "launching" in ot.profile(relu, target("webgpu"), runs=1).headline
 
 
 def test_what_cannot_be_timed():
