@@ -38,6 +38,9 @@ def steadied(exam: Exam, rules: Registry, *, last: bool) -> Draft | None:
     for move in moves.steadying(rules, narrow=bool(seen.precision))[last]:
         with contextlib.suppress(Declined):
             steps.append(_everywhere(rules, exam.state, move, why))
+    if last and seen.precision == "float16":
+        with contextlib.suppress(Declined):
+            steps.append(applied(rules, exam.state, _scaling(exam.draft.expected), [], why))
     for step in sorted(steps, key=lambda step: step.loss):
         progress.report("Trying to mend the model as a whole")
         after = exam.draft.after([step])
@@ -54,14 +57,10 @@ def _scaling(expected: Expected) -> moves.Move:
         for each in expected.each:
             run = Expected(graph, each.feeds, each.setup)
             for value in graph.main.values.values():
-                if (
-                    isinstance(item := run.value(value.name), np.ndarray)
-                    and item.dtype == np.float32
-                    and item.any()
-                ):
-                    peaks[value] = max(
-                        peaks.get(value, 0), float(np.min(scales(item, False)))
-                    )  # without masks
+                item = run.value(value.name)
+                if isinstance(item, np.ndarray) and item.dtype == np.float32 and item.any():
+                    without_masks = float(np.min(scales(item, False)))
+                    peaks[value] = max(peaks.get(value, 0), without_masks)
         return in_range(graph, lambda value: peaks.get(value, 0))
 
     change = "Carry the tensors that are too large for float16 at a power of two less. No result changes."
