@@ -95,14 +95,15 @@ class Scale:
         self.low = min(self.low, 0) if linear else self.low
         least = min((number for number in finite if number > 0), default=math.inf)
         self.logarithmic = not linear and self.low >= 0 and self.high > least * 100
-        self._floor = least / 2 if self.logarithmic else min(self.low, 0)
+        self._floor = max(least / 2, math.ulp(0)) if self.logarithmic else min(self.low, 0)
 
     def level(self, number: float) -> float:
         if not math.isfinite(number) or number <= self._floor:
             return float(number > self._floor)
         if self.logarithmic:
             return (math.log(number) - math.log(self._floor)) / (math.log(self.high) - math.log(self._floor))
-        return (number - self._floor) / (self.high - self._floor)
+        unit = max(self.high, -self._floor)  # or the differences could overflow
+        return (number / unit - self._floor / unit) / (self.high / unit - self._floor / unit)
 
 
 def short_number(number: float) -> str:

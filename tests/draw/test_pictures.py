@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import onnxtool as ot
@@ -153,6 +153,8 @@ def test_overlays_take_ids_names_numbers_and_categories():
 
 
 @given(st.lists(st.floats(allow_nan=False), min_size=1))
+@example([1.7e308, -1e308])
+@example([5e-324, 1.0])
 def test_a_scale_is_bounded_and_in_order(numbers):
     levels = list(map(Scale(numbers).level, sorted(numbers)))
     assert levels == sorted(levels)
