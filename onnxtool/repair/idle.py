@@ -56,13 +56,14 @@ def idle_rewrites(judge: Judge, original: Expected, state: State, history: Seque
 
 
 def _holds_alone(node: Node, judge: Judge, original: Expected, state: State) -> bool:
-    """Whether a node of logic, cut out, matches its rewrite on made-up conditions.
+    """Whether a node of logic or of index arithmetic, cut out, matches its rewrite on made-up operands.
 
-    No input can make such a test as `index < 0` come true.
+    No input can make such a test as `index < 0` come true, and few make `token == padding` so.
     """
     reads = {v.name: original.value(v.name) for v in node.reads if v not in original.excerpts.fixed}
     values = state.graph.main.values
-    if not all(getattr(x, "dtype", None) == np.bool_ and name in values for name, x in reads.items()):
+    kinds = {x.dtype.kind if isinstance(x, np.ndarray) else "" for x in reads.values()}
+    if not (kinds <= {"b", "i", "u"} and reads.keys() <= values.keys()):
         return False
     ends = [value for value in node.writes if value.name in values]
     new_ends = [values[value.name] for value in ends]
@@ -72,12 +73,16 @@ def _holds_alone(node: Node, judge: Judge, original: Expected, state: State) -> 
         return False
     random = np.random.default_rng(original.setup.seed)
     for _ in range(4):
-        drawn = {name: random.random(x.shape) < 0.5 for name, x in reads.items()}
-        for feeds in ({name: np.asarray(x ^ flip) for name, x in drawn.items()} for flip in (False, True)):
+        drawn = {name: _operand(x, random) for name, x in reads.items()}
+        for feeds in (drawn, {name: np.asarray(~x) for name, x in drawn.items()}):
             expected = Expected(old.graph, feeds, original.setup)
             if not judge.on_reference(Assessment(), new.graph, expected, state.floor).matched:
                 return False
     return True
+
+
+def _operand(like: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    return np.asarray(random.integers(2 if like.dtype == np.bool_ else 9, size=like.shape), like.dtype)
 
 
 def _padded(feeds: dict[str, Any]) -> Iterator[dict[str, Any]]:
