@@ -4,17 +4,13 @@ pip install torch transformers onnx onnxscript onnxruntime
 python tests/benchmarks/architectures.py FOLDER
 """
 
-import os
 import sys
 from pathlib import Path
 
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
 import numpy as np
-import onnxruntime
 import torch
 import transformers as hf
-from exports import Output
+from exports import Output, store_answer  # first, since it turns off the telemetry
 from onnxruntime import quantization
 
 TEXT = {
@@ -67,8 +63,6 @@ def arrays(tensors):
 
 
 def quantize(path, samples):
-    """Statically, in place. Returns the outputs of the first sample."""
-
     class Reader(quantization.CalibrationDataReader):
         left = iter(samples)
 
@@ -78,9 +72,6 @@ def quantize(path, samples):
     quantization.quantize_static(
         path, path, Reader(), op_types_to_quantize=["Conv", "MatMul", "Gemm", "Relu"]
     )
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(path, options).run(None, samples[0])[0]
 
 
 def export(path, config):
@@ -99,11 +90,12 @@ def export(path, config):
         external_data=False,
         verbose=False,
     )
-    expected = model(*given.values()).detach().numpy()
     if path.stem.endswith("_qdq"):
-        expected = quantize(path, [arrays(given), *(arrays(sample(inner)) for _ in range(7))])
-    np.savez(path.with_suffix(".npz"), **arrays(given))
-    np.savez(path.with_suffix(".expected.npz"), hidden=expected)
+        quantize(path, [arrays(given), *(arrays(sample(inner)) for _ in range(7))])
+        store_answer(path, arrays(given))
+    else:
+        np.savez(path.with_suffix(".npz"), **arrays(given))
+        np.savez(path.with_suffix(".expected.npz"), model(*given.values()).detach().numpy())
 
 
 if __name__ == "__main__":

@@ -1,15 +1,21 @@
-"""Exports the full-size models of the `precision` benchmark, with real inputs. It needs no onnxtool.
+"""Exports full-size models with their inputs: for `precision`, and into FOLDER/field for `field`.
 
-pip install torch transformers onnx onnxscript scikit-image sentencepiece
+pip install torch transformers onnx onnxscript onnxruntime scikit-image sentencepiece
 python tests/benchmarks/exports.py FOLDER
 """
 
+import os
+import shutil
 import sys
 from pathlib import Path
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import numpy as np
+import onnxruntime
 import torch
 import transformers
+from huggingface_hub import hf_hub_download
 from skimage import data, transform
 
 SENTENCES = [
@@ -72,6 +78,33 @@ def store(folder, samples):
         np.savez(folder / f"{index:02}.npz", **sample)
 
 
+def store_answer(path, sample):
+    """What `field` needs beside a model. Fused kernels can saturate, so there are no optimizations."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    np.savez(path.with_suffix(".npz"), **sample)
+    np.savez(
+        path.with_suffix(".expected.npz"), *onnxruntime.InferenceSession(path, options).run(None, sample)
+    )
+
+
+def for_field(folder):
+    folder.mkdir(exist_ok=True)
+    for name, file in (("minilm", "model"), ("minilm_int8", "model_quantized")):
+        published = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
+        sentence = tokens("sentence-transformers/all-MiniLM-L6-v2")[0]
+        store_answer(shutil.copy(published, folder / f"{name}.onnx"), sentence)
+    seconds = np.arange(16_000 * 30) / 16_000
+    sound = np.sin(2 * np.pi * seconds * (200 + 40 * seconds)) * np.sin(3 * seconds) ** 2  # a pulsing sweep
+    features = transformers.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
+    sample = dict(features(sound, sampling_rate=16_000, return_tensors="np"))
+    encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder
+    model, path = Output(encoder, list(sample), "last_hidden_state").eval(), folder / "whisper_tiny.onnx"
+    given = (torch.from_numpy(sample["input_features"]),)
+    torch.onnx.export(model, given, path, input_names=list(sample), external_data=False, verbose=False)
+    store_answer(path, sample)
+
+
 if __name__ == "__main__":
     out = Path(sys.argv[1])
     out.mkdir(parents=True, exist_ok=True)
@@ -80,3 +113,4 @@ if __name__ == "__main__":
     resnet = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     export(out / "resnet.onnx", resnet, "logits", list(crops(36)))
     store(out / "minilm", tokens("sentence-transformers/all-MiniLM-L6-v2"))
+    for_field(out / "field")

@@ -64,6 +64,7 @@ def measure(target, path, limit):
         return row
     with tempfile.TemporaryDirectory() as folder:
         row["after"] = judged(target, path, result.save(Path(folder, "fixed.onnx")))
+    row["off by"] = f"{result.error or 0:.2%}"
     row["steps"] = ", ".join(step.rule for step in result.history)
     return row | ({} if result else {"left": result.findings[0].message})
 
