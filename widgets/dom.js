@@ -7,6 +7,7 @@ export function h(spec, properties = {}, ...children) {
   element.classList.add(...classes);
   for (const [name, value] of Object.entries(properties)) {
     if (name === "role" || name.includes("-")) element.setAttribute(name, value);
+    else if (name.startsWith("on")) element.addEventListener(name.slice(2), value); // as a property, a result of false would cancel the event
     else element[name] = value;
   }
   fill(element, ...children);

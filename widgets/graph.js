@@ -44,7 +44,7 @@ export function buildGraph(root, model, watch, listen, { live = true } = {}) {
   const toggleNear = () => setSteps(model.get("neighborhood") ? 0 : 2);
   const near = button("Neighbours", "Only the nodes around the selected one (n)", toggleNear);
   const steps = h("input.ot-input.ot-reach", { type: "number", min: 1, max: 20, title: "Steps" });
-  steps.onchange = () => steps.checkValidity() && steps.value && setSteps(Number(steps.value));
+  steps.addEventListener("change", () => steps.checkValidity() && steps.value && setSteps(Number(steps.value)));
   const folders = [
     button("Fold", "Back to the first picture", () => model.send({ action: "fold" })),
     button("Unfold", "Open as many groups as fit", () => model.send({ action: "unfold" })),

@@ -6,7 +6,7 @@ export default panel("opener", (root, model, watch, listen) => {
   const { status, button } = uploader(root, model, listen);
   const path = h("input.ot-input", { placeholder: "A path, a URL or hf://owner/repo/file", "aria-label": "Path or URL" });
   const open = () => path.value.trim() && model.send({ action: "path", path: path.value });
-  path.onkeydown = (event) => event.key === "Enter" && open();
+  path.addEventListener("keydown", (event) => event.key === "Enter" && open());
   const sample = ({ name, about }) =>
     h("button.ot-sample", { onclick: () => model.send({ action: "sample", name }) }, h("b", {}, name), about);
   const samples = h("div.ot-samples", {}, model.get("_samples").map(sample));

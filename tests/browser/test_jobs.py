@@ -17,8 +17,11 @@ def press(output, label):
 
 
 def enter(output, label, text):
-    output.get_by_label(label, exact=True).fill(text)
-    output.get_by_label(label, exact=True).press("Enter")
+    """Key by key, as `fill` would not notice a box that swallows them."""
+    box = output.get_by_label(label, exact=True)
+    box.clear()
+    box.press_sequentially(text)
+    box.press("Enter")
 
 
 def status(output):
