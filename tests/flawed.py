@@ -10,17 +10,21 @@ from onnxtool.backends.references import Evaluator
 
 
 class Flawed(OnnxRuntime):
-    """Computes the op `wrong` as `instead`. With `after`, only where it can be fused with that op."""
+    """Computes the op `wrong` as `instead`. With `after`, only where it can be fused with that op.
 
-    def __init__(self, wrong, instead, *, after=None, fails=False):
+    Exposing the tensor between them prevents that, unless the backend is `eager`.
+    """
+
+    def __init__(self, wrong, instead, *, after=None, fails=False, eager=False):
         super().__init__()
+        self.eager = eager
         self.name, self.wrong, self.instead, self.after, self.fails = "flawed", wrong, instead, after, fails
 
     def load(self, path):
         model = onnx.load(path)
         hits = 0
         for graph in _graphs(model.graph):
-            exposed = {info.name for info in graph.output}
+            exposed = {info.name for info in graph.output if not self.eager}
             fusable = {n.output[0] for n in graph.node if n.op_type == self.after} - exposed
             for node in graph.node:
                 if node.op_type == self.wrong and (not self.after or node.input[0] in fusable):

@@ -27,10 +27,10 @@ def wrong_together(seen: Evidence, nodes: list[Node], outcome: Outcome, aside: s
 
 
 def _hidden_error(seen: Evidence, gaps: dict[Value, Difference], aside: set[Node]) -> float:
-    """The largest of `gaps` that goes away when every tensor is exposed; 0 if there is none."""
+    """The largest of `gaps` that no single node explains; 0 if there is none."""
     if not (off := seen.beyond(gaps)):
         return 0.0
-    if seen.precision and not seen.marks:  # no node is wrong alone, and rounding does not explain it
+    if seen.fuses_exposed or (seen.precision and not seen.marks):  # and rounding does not explain it
         return max(gaps[value].error for value in off)
     exposed = seen.gaps
     if seen.marks:

@@ -49,6 +49,7 @@ class Evidence:
         self.marks: dict[Node, str] = {}
         self.not_finite: list[Fault] = []  # the model's own faults, which the reference shares
         self.looked_inside = False  # whether `expected`, `actual` and `gaps` have every tensor
+        self.fuses_exposed = False  # whether nodes go wrong together even with every tensor exposed
         self.parts = False  # whether inner tensors are measured part by part, as a small part is off
 
     def without(self, aside: Collection[Node]) -> list[Node]:

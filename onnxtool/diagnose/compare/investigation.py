@@ -5,13 +5,14 @@ The untouched model is the judge: if its outputs are right, nothing else is run.
 1. Both sides give every tensor. A node that stops the backend on the way is at fault.
 2. Each node whose result is off runs again on the reference's inputs. If it is still off, that reaches an
    output, and the other references do not side with the backend, it is wrong.
-3. Error that no wrong node explains is noise, and the place where it jumps is reported.
+3. Error that no wrong node explains is noise. Where it jumps, on the reference too, that node is reported.
 4. The rest of the model then runs with nothing exposed, so that the backend fuses it as usual. While
    that fails, it is narrowed down to the nodes that fail only together.
 """
 
 from __future__ import annotations
 
+from collections import ChainMap
 from dataclasses import replace
 
 from onnxtool.core import progress
@@ -162,13 +163,32 @@ class Investigation(Evidence):
         }
         ends = [v for v in self.beyond(exposed) if exposed[v].error * JUMP >= min(self.ends[v].error, 1)]
         found, unexplained = noise.amplifiers(self.excerpts, self.gaps, ends, wrong)
+        if not (found or unexplained):
+            return False
+        if any(map(self._errs_unprovoked, self.excerpts.nodes)) or not all(map(self._amplifies, found)):
+            self.fuses_exposed = True
+            return False
         for amplifier in found:
             self.faults.append(self._with_piece(messages.amplifier(amplifier)))
             self.marks.update(dict.fromkeys([amplifier.node, *amplifier.beside], "ill-conditioned"))
         if unexplained:
             gap = worst(self.ends[value] for value in unexplained)
             self.faults.append(messages.drift(unexplained, gap))
-        return bool(found or unexplained)
+        return True
+
+    def _errs_unprovoked(self, node: Node) -> bool:
+        """Whether a node that is right alone is far off among the others, though its inputs are exact."""
+        if any(self.gaps[value].error for value in node.reads if value in self.gaps):
+            return False
+        right = (value for value in node.writes if value in self.own_gaps and self.own_gaps[value].ok)
+        return any(self.gaps[value].error > self.gaps[value].tolerance * JUMP for value in right)
+
+    def _amplifies(self, amplifier: noise.Amplifier) -> bool:
+        """Whether the reference's result jumps too, if it is given the backend's inputs."""
+        node, noisy = amplifier.node, ChainMap(self.actual.values, self.expected.values)
+        results = self.panel.run(self.excerpts, node, noisy, self.expected.runners[node])
+        swing = worst(self.differences(results or {}).values())
+        return not results or swing.error * JUMP >= min(amplifier.after.error, 1)
 
     def _find_rounding(self) -> bool:
         """Returns whether the backend's narrow format explains the outputs, as measured on the reference."""

@@ -78,6 +78,13 @@ def test_a_faulty_fusion_that_exposing_switches_off(fails, stage):
     assert result.together == [[2, 3]] and set(result.problems["stage"]) == {stage}
 
 
+@pytest.mark.parametrize("first", ["Tanh", "Abs"], ids=["behind noise", "behind exact numbers"])
+def test_a_faulty_fusion_that_exposing_leaves_on_is_not_taken_for_noise(first):
+    model = parse(f"g (float[64] x) => (float[64] y) {{ a = {first}(x) c = Neg(a) d = Sin(c) y = Exp(d) }}")
+    result = ot.compare(model, Flawed("Sin", "Cos", after="Neg", eager=True), reference="onnx")
+    assert blamed(result) == {"c": "combination", "d": "combination"}
+
+
 def test_an_amplifier_is_not_called_wrong():
     model = parse("""g (float[4] x) => (float[4] y) <float one = {1}> {
         a = Tanh(x)
