@@ -70,7 +70,7 @@ def rows(count):
     return [{"x": normal(2, 16, seed=seed)} for seed in range(count)]
 
 
-def converted(model, form, calibration=(), ops=None):
+def converted(model, form, calibration=(), ops=None, **options):
     """`form` is "qdq", "operators", "dynamic", "weights", "float16" or "optimised"."""
     privacy.silence_telemetry()
     import onnxruntime
@@ -93,7 +93,14 @@ def converted(model, form, calibration=(), ops=None):
         if form in ("qdq", "operators"):
             layout = quantization.QuantFormat.QDQ if form == "qdq" else quantization.QuantFormat.QOperator
             quantization.quantize_static(
-                source, target, Reader(), layout, ops, activation_type=unsigned, weight_type=unsigned
+                source,
+                target,
+                Reader(),
+                layout,
+                ops,
+                activation_type=unsigned,
+                weight_type=unsigned,
+                **options,
             )
         elif form == "dynamic":
             quantization.quantize_dynamic(source, target, weight_type=unsigned)
@@ -105,10 +112,10 @@ def converted(model, form, calibration=(), ops=None):
             OnnxModel.graph_topological_sort(half.graph)
             onnx.save(half, target)
         else:
-            options = onnxruntime.SessionOptions()
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-            options.optimized_model_filepath = str(target)
-            onnxruntime.InferenceSession(source, options)
+            session = onnxruntime.SessionOptions()
+            session.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+            session.optimized_model_filepath = str(target)
+            onnxruntime.InferenceSession(source, session)
         logging.disable(logging.NOTSET)
         result = onnx.load(target)
     result.graph.name = form

@@ -150,10 +150,14 @@ def peer(folder, blocks=4):
 
 
 def planted(folder, trials=10):
+    """In models that were quantized with care. With the defaults, their own worst nodes often do more harm."""
     images, sentences = samples(folder / "resnet"), samples(folder / "minilm")
-    subjects = [(folder / "resnet.onnx", images, None), (hub_file(*MINILM), sentences, ["MatMul"])]
-    for original, given, ops in subjects:
-        model, first, draw = converted(onnx.load(original), "qdq", given, ops), 0, random.Random(0)
+    operands = {"ops": ["MatMul"], "extra_options": {"OpTypesToExcludeOutputQuantization": ["MatMul"]}}
+    subjects = [(folder / "resnet.onnx", images, {}), (hub_file(*MINILM), sentences, operands)]
+    for original, given, options in subjects:
+        model = converted(onnx.load(original), "qdq", given, per_channel=True, **options)
+        first, draw = 0, random.Random(0)
+        print(ot.compare(model, "onnxruntime", original=original, inputs=given[:2]).headline)
         scales = sorted({node.input[1] for node in model.graph.node if node.op_type == "QuantizeLinear"})
         with timed():
             for scale in draw.sample(scales, trials):
@@ -165,7 +169,9 @@ def planted(folder, trials=10):
                     scale in result.model.graph.nodes[node].proto.input for node in result.sensitivity["node"]
                 ]
                 first += ranks[0]
-                print(f"  {scale} × {factor:g}: rank {ranks.index(True) + 1}", flush=True)
+                snr = result.sensitivity["snr"]
+                rank = f"rank {ranks.index(True) + 1} at {snr[ranks.index(True)]:.1f} dB"
+                print(f"  {scale} × {factor:g}: {rank}; the first has {snr[0]:.1f} dB", flush=True)
         print(f"{Path(original).name}: first in {first} of {trials}")
 
 
