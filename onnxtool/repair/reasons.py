@@ -6,14 +6,11 @@ from collections.abc import Mapping
 
 from onnx import TensorProto, TypeProto
 
-from onnxtool.backends.base import Backend
 from onnxtool.core.registry import Registry
 from onnxtool.graph import schemas
 from onnxtool.graph.analysis.validation import node_fault
 from onnxtool.graph.index import Node, Value
-from onnxtool.graph.sizes import open_sizes
-from onnxtool.graph.types import dtype_of, shape_of
-from onnxtool.repair.state import State
+from onnxtool.graph.types import dtype_of
 
 _ZIPMAP = (
     "it gives a list of dictionaries, which no other op can, and the types of outputs are kept. "
@@ -48,16 +45,6 @@ def why_not(
     if obstacle and all(str(entry.handler.__module__).startswith("onnxtool.") for entry in entries):
         return obstacle
     return "; ".join(filter(None, [said, obstacle or advice]))
-
-
-def sized_by_data(state: State, node: Node, backend: Backend) -> str:
-    """Why a device for fixed sizes cannot take `node`, even though all the model's inputs have them."""
-    if not backend.needs_fixed_sizes or open_sizes(state.graph):
-        return ""
-    shapes = (shape_of(state.types.get(value)) or () for value in (*node.reads, *node.writes))
-    if all(isinstance(dim, int) for shape in shapes for dim in shape):
-        return ""
-    return f"its sizes are known only at run time, and {backend.name} takes only fixed ones"
 
 
 def _obstacle(node: Node, types: Mapping[Value, TypeProto]) -> str:

@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from onnxtool.core import progress
 from onnxtool.core.registry import Registry
 from onnxtool.experiment.trials import SMALL_TIMEOUT
-from onnxtool.repair import demand, model_moves
+from onnxtool.repair import demand, model_moves, sizes
 from onnxtool.repair.corrections import corrected
 from onnxtool.repair.judge import Judge
 from onnxtool.repair.options import Options, Path, Stale
-from onnxtool.repair.reasons import sized_by_data, why_not
+from onnxtool.repair.reasons import why_not
 from onnxtool.repair.recipe import Mended, Recipe, applied, only_passes_on, replayed
 from onnxtool.repair.state import State, Task, members, tasks
 from onnxtool.rewrite.moves import Move
@@ -68,6 +68,9 @@ class Search:
             self._budget.trials, self._budget.loss = MAX_TRIALS, None
         reasons: dict[str, str] = {}
         guilty = members(state, task, 0) if len(task.kinds) == 1 else []
+        if guilty and all(sizes.depend_on_data(state, node, self.judge.backend) for node in guilty):
+            name = self.judge.backend.name
+            raise Declined(f"its sizes are known only at run time, and {name} takes only fixed ones")
         to_correct = guilty and not path and task.fault.stage in ("read", "compile")
         if to_correct and (
             step := corrected(self.judge, self.rules, state, task, guilty, avoid, stale, reasons)
@@ -82,8 +85,6 @@ class Search:
             return self._least_lossy(found, mended)
         if task.fault.cause == "ill-conditioned":
             raise Declined("the node is right, and only magnifies the rounding of those before it")
-        if guilty and (obstacle := sized_by_data(state, guilty[0], self.judge.backend)):
-            raise Declined(obstacle)
         raise Declined(why_not(reasons, next(iter(guilty), None), state.types, self.rules))
 
     def _mended(

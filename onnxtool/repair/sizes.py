@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
+from onnxtool.backends.base import Backend
 from onnxtool.core import progress
 from onnxtool.core.display import count
 from onnxtool.core.errors import InputError
 from onnxtool.experiment.trials import Trials
 from onnxtool.graph import walk
-from onnxtool.graph.analysis.constants import computed_constants
+from onnxtool.graph.analysis.constants import computed_constants, constant_nodes
+from onnxtool.graph.cut import ancestors
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node, Value
 from onnxtool.graph.sizes import open_sizes, shapes_of, with_shapes
@@ -32,6 +34,7 @@ from onnxtool.rewrite.rules import rules
 from onnxtool.rewrite.tensor import Call, Declined
 
 _MAX_PASSES = 8  # each folded shape can let inference reach further
+_SIZED_BY_DATA = ("NonZero", "NonMaxSuppression", "Unique")
 
 
 def fixed_in(graph: Graph, original: Graph) -> str:
@@ -61,6 +64,16 @@ def why_wanted(trials: Trials, state: State) -> str:
             fixed = folded(fixed).graph
             helps = not trials.fails_like(trials.compile(fixed), fixed, trials.fingerprint(refusal, graph))
     return f"{backend.name} refuses the model while they are open." if helps else ""
+
+
+def depend_on_data(state: State, node: Node, backend: Backend) -> bool:
+    """Whether a node has sizes that the backend needs fixed, and that no rewrite can fix."""
+    if not backend.needs_fixed_sizes or open_sizes(state.graph):
+        return False
+    shapes = ((value, shape_of(state.types.get(value)) or ()) for value in (*node.reads, *node.writes))
+    opened = [value for value, shape in shapes if not all(isinstance(dim, int) for dim in shape)]
+    fed = ancestors(opened).difference(constant_nodes(state.graph))
+    return any(maker.op in _SIZED_BY_DATA for maker in fed)
 
 
 def of_inputs(state: State, why: str) -> Step:
