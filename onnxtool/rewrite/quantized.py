@@ -92,8 +92,12 @@ def _product(node: Call, op: Builder) -> Tensor:
 
 
 def signed_weights(graph: Graph, types: Types, nodes: Collection[Node]) -> Found:
-    """Those of `nodes` that read int8 weights, in a model that quantizes other tensors to uint8."""
-    if not any(holds(np.uint8, types.get(value)) for node in graph.nodes for value in node.writes):
+    """Those of `nodes` that read int8 weights, in a model that quantizes other tensors too.
+
+    Those may be int8, which ONNX Runtime turns into uint8 on x86.
+    """
+    made = [types.get(value) for node in graph.nodes for value in node.writes]
+    if not any(holds(dtype, type_) for dtype in (np.uint8, np.int8) for type_ in made):
         return {}
     stored = ((node, node.inputs[_WEIGHTS[node.op][0]]) for node in nodes if node.op in _WEIGHTS)
     return {node: [node] for node, w in stored if w and w.constant and holds(np.int8, types.get(w))}

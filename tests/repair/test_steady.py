@@ -1,6 +1,7 @@
 """Wrong numbers that only the whole model shows."""
 
 import numpy as np
+import pytest
 from onnx import numpy_helper
 
 import onnxtool as ot
@@ -8,12 +9,13 @@ from tests.flawed import Narrow
 from tests.support import parse
 
 
-def test_a_product_that_saturates_stays_quantized_and_gets_right():
+@pytest.mark.parametrize("zero", ["uint8 z = {0}", "int8 z = {-128}"])
+def test_a_product_that_saturates_stays_quantized_and_gets_right(zero):
     text = """g (float[4,32] x) => (float[4,8] y)
-        <float s = {0.004}, uint8 z = {0}, int8 o = {0}, float t = {0.1}> {
+        <float s = {0.004}, ZERO, int8 o = {0}, float t = {0.1}> {
         q = QuantizeLinear(x, s, z)\n a = DequantizeLinear(q, s, z)\n b = DequantizeLinear(w, s, o)
         p = MatMul(a, b)\n r = QuantizeLinear(p, t, z)\n y = DequantizeLinear(r, t, z) }"""
-    model, random = parse(text), np.random.default_rng(0)
+    model, random = parse(text.replace("ZERO", zero)), np.random.default_rng(0)
     model.graph.initializer.append(numpy_helper.from_array(random.integers(100, 128, (32, 8), np.int8), "w"))
     result = ot.fix(model, "onnxruntime", inputs={"x": random.uniform(0.3, 1, (4, 32))})
     assert result.ok and result.error < 0.01

@@ -132,6 +132,15 @@ def gelu_by_sigmoid(node: Call, op: Builder) -> Tensor:
     return x * op.Sigmoid(near * polynomial(near * near, [_GELU_SLOPE, _GELU_SLOPE * 0.044715]))
 
 
+@rules.register("Mish")
+def mish_by_sigmoid(node: Call, op: Builder) -> Tensor:
+    """x · (1 − s²) / (1 + s²), where s is Sigmoid(−x)."""
+    x = node.inputs[0]
+    gate = op.Sigmoid(x)
+    rest = gate * -1 + 1
+    return x * gate * (rest + 1) / (rest * rest + 1)  # 1 − s² as a product, which keeps its digits
+
+
 @rules.register("GeGLU")
 def gate_by_exp(node: Call, op: Builder) -> Tensor:
     """Write (1 + Tanh(u)) / 2 as 1 / (1 + Exp(−2u)), which keeps its digits for a negative gate."""
