@@ -71,7 +71,7 @@ class Placement:
         known = known_before_running(self.graph, sized=lambda value: True)
         away = (node for node, home in self.homes.items() if not self._takes(home))
         # Types take long to infer, so they are asked for last.
-        derived = [node for node in away if known.issuperset(node.writes)]
+        derived = [node for node in away if known.issuperset(node.writes) and node.op != "DequantizeLinear"]
         types = self.graph.types if derived else {}
         return {n for n in derived if all(len(shape_of(types.get(v)) or ()) <= 1 for v in n.writes)}
 

@@ -67,7 +67,7 @@ class FixResult(FaultsResult):
         if lossy := dict.fromkeys(step.op for step in history if step.lossy):
             notes.append(f"Precision or range is lost at {', '.join(lossy)}.")
         if placement and not faults:
-            notes.append(f"It has {placement}.")
+            notes += [f"It has {placement}.", *placement.notes()]
         elif placement and placement.left:
             notes.append("`split` makes stages of it, each wholly on the device or on the CPU.")
         super().__init__(setup, faults, claim, notes, rest)

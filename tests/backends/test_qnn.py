@@ -81,6 +81,15 @@ def test_quantizing_the_ends_on_the_cpu_is_only_a_note():
     assert not ot.check(model, ot.backend("qnn", flags="offload_graph_io_quantization=0")).notes
 
 
+def test_a_bias_that_the_cpu_dequantizes_is_a_fallback_and_is_mended():
+    model = parse(
+        """g (float[1,4] x) => (float[1,4] y) <int32[4] b = {1,2,3,4}, float[4] s = {1,2,1,2}> {
+            d = DequantizeLinear <axis = 0> (b, s)\n y = Add(x, d) }"""
+    )
+    assert ot.check(model, "qnn").problems["op"].tolist() == ["DequantizeLinear"]
+    assert ot.fix(model, "qnn").ok
+
+
 def test_compile_writes_the_context_binary(tmp_path):
     result = ot.compile(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), "qnn:SM8750", out=tmp_path)
     assert result.ok and "qnn:SM8750" in result.headline
