@@ -146,6 +146,11 @@ def _from_text(text: str) -> Any:
             ) from error
     if converter := wiring.converter_backend(text):
         return converter
+    if text.lower().endswith(".onnx"):
+        raise BackendError(
+            f'{text} is a model, where a backend such as "onnxruntime" belongs. To set two models side by '
+            "side, use `diff`, or `compare` with `original`."
+        )
     is_path = " " not in text and (os.path.dirname(text) or os.path.splitext(name)[1])
     if is_path or os.path.isfile(os.path.expanduser(text)):
         return pkgutil.resolve_name(_OP_TABLE)(text)

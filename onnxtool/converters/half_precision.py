@@ -23,6 +23,7 @@ from onnxtool.precision.study import Study
 Half = Literal["float16", "bfloat16"]
 
 _LISTED = 5
+_NEWER_OPSET = "Conv and many other ops take bfloat16 only from opset 22 on: add `opset=22`."
 
 
 def in_half_precision(job: Job, graph: Graph, precision: str, inputs: Any, tolerance: float | None) -> Graph:
@@ -36,7 +37,7 @@ def in_half_precision(job: Job, graph: Graph, precision: str, inputs: Any, toler
     setup = Setup(Model(graph), Unoptimized(), inputs=inputs, tolerance=tolerance)
     narrow = halved(graph, precision)
     if not half_types(narrow):
-        remedy = " Most ops take it from opset 22 on: add `opset=22`." if precision == "bfloat16" else ""
+        remedy = f" {_NEWER_OPSET}" if precision == "bfloat16" else ""
         raise ConversionError([_problem(f"The model has no float32 node that can take {precision}.{remedy}")])
     try:
         study = Study(narrow, setup, [])
@@ -53,6 +54,8 @@ def in_half_precision(job: Job, graph: Graph, precision: str, inputs: Any, toler
         f"Tested, as {precision} hardware would run it: {found.accuracy}.",
         *report.account(study, found),
     ]
+    if precision == "bfloat16" and graph.opsets.get("", 0) < 22:
+        job.notes.append(_NEWER_OPSET)
     if kept:
         more = f" and {len(kept) - _LISTED:,} more" if kept[_LISTED:] else ""
         job.notes.append(f"Kept: {', '.join(node.label for node in kept[:_LISTED])}{more}.")

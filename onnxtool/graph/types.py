@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 
 from onnx import SparseTensorProto, TensorProto, TypeProto, helper
 
@@ -74,6 +75,14 @@ def static_shape(type_: TypeProto | None) -> tuple[int, ...] | None:
     shape = shape_of(type_)
     sizes = tuple(dim for dim in shape or () if isinstance(dim, int))
     return sizes if shape is not None and len(sizes) == len(shape) else None
+
+
+def shapes_agree(one: Sequence[Dim] | None, other: Sequence[Dim] | None) -> bool:
+    """Whether some tensor could have both. An open size or an unknown rank agrees with any."""
+    if one is None or other is None:
+        return True
+    fixed = ((a, b) for a, b in zip(one, other, strict=False) if isinstance(a, int) and isinstance(b, int))
+    return len(one) == len(other) and all(a == b for a, b in fixed)
 
 
 def shape_text(shape: tuple[Dim, ...] | None) -> str:

@@ -50,6 +50,7 @@ def machine_without_compiler(monkeypatch):
         ("iree:GPU", "no devices"),
         ("gone/ops.csv", "Cannot read the op table"),
         ("mycc -O3", r"such as .mycc \{model\}"),
+        ("float.onnx", "is a model.*`original`"),
         (3, "A backend is a name"),
     ],
 )

@@ -142,6 +142,12 @@ def test_weights_from_a_subfolder_come_after_their_model(notebook, tmp_path):
     assert notebook.value("[e.wait(), len(e.model.problems)]") == [None, 0]
 
 
+def test_a_model_is_opened_by_typing_its_path(notebook):
+    output = notebook.run("import onnxtool as ot\not.explore()")
+    enter(output, "Path or URL", str(DETECTOR))
+    expect(output.locator(".ot-opener")).to_have_count(0)
+
+
 def test_all_backends_then_one_of_them_coloured_by_device(notebook):
     target("qnn")
     output = explore(notebook, repr(str(DETECTOR)))

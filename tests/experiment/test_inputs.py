@@ -66,7 +66,8 @@ def test_bfloat16_survives_an_npz_file(tmp_path):
     ("given", "message"),
     [
         ({"idz": [[0]]}, "Did you mean 'ids'"),
-        ({"ids": [0]}, "has shape 1"),
+        ({"ids": [0]}, "has shape 1.*Add the batch axis"),
+        ({"ids": [[[0]], [[0]]]}, "several samples as a list"),
         ({"ids": [[0.5]]}, "do not fit int64"),
         ({"x": [["a"]]}, "not an array of real numbers"),
         ({"x": [[1], [1, 2]]}, "cannot become"),

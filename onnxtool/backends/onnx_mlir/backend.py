@@ -105,7 +105,8 @@ class OnnxMlir(Program):
         if self._ready:
             self.notes = ()
         else:
-            self.notes = (f"This is a prediction from a table; no compiler was run. {self._lack()}".strip(),)
+            predicted = "onnx-mlir was not run, so its verdict is a prediction from a table."
+            self.notes = (f"{predicted} {self._lack()}".strip(),)
 
     def _lack(self) -> str:
         if isinstance(self._found, Absent):

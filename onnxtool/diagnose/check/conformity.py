@@ -18,6 +18,7 @@ from onnxtool.graph.types import (
     dtype_of,
     shape_of,
     shape_text,
+    shapes_agree,
 )
 
 _TYPE_CODE = re.compile(r"(?i)(\(|(?:inferred|declared|expected|actual|type) ?[=:] ?)(\d+)\b")
@@ -64,10 +65,9 @@ def contradiction(probe: Graph) -> tuple[Cause, str] | None:
         if dtype_of(gives) and dtype_of(declared) and dtype_of(gives) != dtype_of(declared):
             made, said = (dtype_name(dtype_of(type_)) for type_ in (gives, declared))
             return "dtype", f"{op} gives {made}, but {output} is declared {said}."
-        shapes = [shape for type_ in (gives, declared) if (shape := shape_of(type_)) is not None]
-        fixed = ([dim for dim in dims if isinstance(dim, int)] for dims in zip(*shapes, strict=False))
-        if len(set(map(len, shapes))) > 1 or any(len(set(dims)) > 1 for dims in fixed):
-            made, said = map(shape_text, shapes)
+        shapes = shape_of(gives), shape_of(declared)
+        if not shapes_agree(*shapes):
+            made, said = (shape_text(shape or ()) for shape in shapes)
             return "shape", f"{op} gives the shape {made}, but {output} is declared {said}."
     return None
 

@@ -128,6 +128,8 @@ class Everywhere(CheckResults):
             self.notes.append(f"The placement is that on {' and '.join(devices)}.")
         if slow := [result.backend for result in results if result.incomplete]:
             self.notes.append(f"Not finished: {', '.join(slow)}. Check on one backend alone to give it time.")
+        if any(row.op for row in self.findings):
+            self.notes.append("For one backend, `check` gives the reasons, and `fix` rewrites those nodes.")
         if left_out:
             self.notes.append(f"Not tried: {', '.join(left_out)}. `onnxtool backends` says why.")
 

@@ -39,7 +39,9 @@ def points(errors: pd.DataFrame) -> list[Point]:
 
     def text(row: Any) -> str:
         size = "not compared" if math.isnan(row.error) else "differs in kind" if math.isinf(row.error) else ""
-        return printable(f"{row.op} → {row.tensor}: {size or 'off by ' + percent(row.error)} ({row.verdict})")
+        size = size or f"off by {percent(row.error)}"
+        fused = " only when fused" * (row.verdict == "wrong" and row.error <= row.tolerance)
+        return printable(f"{row.op} → {row.tensor}: {size} ({row.verdict}{fused})")
 
     return [
         Point(
@@ -120,7 +122,7 @@ def _culprits(guilty: list[Point]) -> list[str]:
         parts += [_dot(point, 3.5), _dot(point, 7, f'fill="none" stroke="{_RED}" stroke-width="1.5"')]
         if len(labelled) <= _MAX_LABELS and point.x - labelled[-1] > 18:
             labelled.append(point.x)
-            anchor = "start" if point.x < 8 else "end" if point.x > 92 else "middle"
+            anchor = "start" if point.x < 20 else "end" if point.x > 80 else "middle"
             parts.append(
                 f'<text x="{point.x}%" y="{point.y - 12}" text-anchor="{anchor}" fill="{_RED}" '
                 f'font-weight="600">{html.escape(printable(point.op[:30]))}: {point.verdict}</text>'

@@ -19,7 +19,17 @@ from onnxtool.core.errors import InputError, did_you_mean
 from onnxtool.experiment.inputs.seeded import Recipe, completed
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.sizes import Shapes, with_shapes
-from onnxtool.graph.types import dtype_name, dtype_of, is_float, is_tensor, shape_of, shape_text, type_text
+from onnxtool.graph.types import (
+    Dim,
+    dtype_name,
+    dtype_of,
+    is_float,
+    is_tensor,
+    shape_of,
+    shape_text,
+    shapes_agree,
+    type_text,
+)
 
 
 def make_inputs(
@@ -58,8 +68,11 @@ def given_sample(graph: Graph, listed: Sequence[Any], position: int) -> dict[str
     except InputError as error:
         if len(listed) == 1:
             raise
-        which = listed[position].name if isinstance(listed[position], Path) else f"inputs[{position}]"
-        raise InputError(f"{which}: {error}") from error
+        raise InputError(f"{sample_name(listed, position)}: {error}") from error
+
+
+def sample_name(listed: Sequence[Any], position: int) -> str:
+    return listed[position].name if isinstance(listed[position], Path) else f"inputs[{position}]"
 
 
 def _lists_samples(graph: Graph, given: Any) -> bool:
@@ -80,7 +93,7 @@ def _lists_samples(graph: Graph, given: Any) -> bool:
             shape is not None and getattr(item, "ndim", -1) == len(shape)
         )
 
-    return bool(given) and all(map(is_sample, given))
+    return all(map(is_sample, given)) if given else len(shape or ()) > 1
 
 
 def given_inputs(graph: Graph, given: Any) -> dict[str, Any]:
@@ -195,12 +208,18 @@ def _fitted(name: str, item: Any, type_: TypeProto | None) -> Any:
     shape = shape_of(type_)
     if shape in ((), (1,)) and array.size == 1:
         return array.reshape((1,) * len(shape))
-    if shape is not None and (
-        len(shape) != array.ndim
-        or any(isinstance(dim, int) and dim != size for dim, size in zip(shape, array.shape, strict=True))
-    ):
-        raise InputError(f"{name} is {type_text(type_)}, but its value has shape {shape_text(array.shape)}.")
+    if shape is not None and not shapes_agree(shape, array.shape):
+        said = f"{name} is {type_text(type_)}, but its value has shape {shape_text(array.shape)}."
+        raise InputError(said + _shape_remedy(shape, array.shape))
     return array
+
+
+def _shape_remedy(declared: Sequence[Dim], shape: Sequence[int]) -> str:
+    if shapes_agree(declared, (1, *shape)):
+        return " Add the batch axis, as in `array[None]`."
+    if shape and (shapes_agree(declared, shape[1:]) or shapes_agree(declared, (1, *shape[1:]))):
+        return " Give several samples as a list, or as a folder with a file for each."
+    return ""
 
 
 def _converted(array: np.ndarray[Any, Any], dtype: int) -> np.ndarray[Any, Any]:
