@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from onnxtool.core.errors import InputError
-from onnxtool.graph.index import Value
+from onnxtool.graph.index import Node, Value
 
 Metric = Callable[[dict[str, Any], dict[str, Any]], Any]
 
+_SCORES = "(?i)logit|score|prob|class"
+_NO_SCORES = "(?i)embed|hidden|feat|pool|state|box|wav|audio"
 _KEEPS_PARTS = {"Identity", "Cast", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten"}
 _KEEPS_PARTS |= {"Gather", "Slice"}
 
@@ -36,11 +38,19 @@ def class_axis(value: Value, expected: Any) -> int | None:
     if maker and maker.op in ("Softmax", "LogSoftmax"):
         axis = next((a.i for a in maker.proto.attribute if a.name == "axis"), -1) if expected.ndim > 2 else -1
         axis = axis if _source(value) is value else -1
-    elif not re.search("(?i)logit|score|prob|class", value.name) and (
-        expected.ndim != 2 or re.search("(?i)embed|hidden|feat|pool|state|box|wav|audio", value.name)
+    elif not re.search(_SCORES, value.name) and (
+        re.search(_NO_SCORES, value.name) or not (expected.ndim == 2 or _is_head(maker))
     ):
         return None
     return axis if expected.size and expected.ndim and expected.shape[axis] > 1 else None
+
+
+def _is_head(node: Node | None) -> bool:
+    """Whether it widens each token to a vocabulary, as a language model's last layer does."""
+    if node and node.op == "Add":  # its bias
+        node = next((value.producer for value in node.reads if value.constant is None), None)
+    weight = node.reads[-1].constant if node and node.op == "MatMul" else None
+    return weight is not None and len(weight.dims) == 2 and weight.dims[1] > weight.dims[0]
 
 
 def top_choices(value: Value, actual: Any, expected: Any) -> tuple[int, int]:

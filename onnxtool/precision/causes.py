@@ -13,10 +13,12 @@ from onnxtool.graph.index import Value
 from onnxtool.graph.types import dtype_name, is_float
 from onnxtool.precision.coding import Array, Coding, is_narrow, limits
 from onnxtool.precision.halves import HALVES
+from onnxtool.precision.links import Side, snr
 from onnxtool.precision.sites import Site, Sites
 
 _ORDER = ("overflow", "clipping", "underflow")
 _MASK = -1e30
+_FOREIGN = 10.0  # decibels; weights of four bits have about 20
 
 
 class Cause(NamedTuple):
@@ -24,14 +26,29 @@ class Cause(NamedTuple):
     reason: str
 
 
-def cause_of(sites: Sites, site: Site) -> Cause:
-    if not (formats := sites.formats(site)):
+def cause_of(sites: Sites, site: Site, theirs: Side) -> Cause:
+    """`theirs` is the original with the values of the sample to look at."""
+    if not sites.formats(site):
         return Cause("rewrite", "its nodes or weights are not the original's")
-    found = [*_of_floats(sites, site, formats), *_of_codes(sites, site), *_of_weights(sites, site)]
-    name = " and ".join(sorted(map(dtype_name, formats)))
-    return min(
-        found, key=lambda cause: _ORDER.index(cause.kind), default=Cause("rounding", f"it rounds to {name}")
-    )
+    found = [*_of_floats(sites, site, theirs), *_of_codes(sites, site, theirs), *_of_weights(sites, site)]
+    rounding = Cause("rounding", f"it rounds to {format_name(sites, site)}")
+    return min(found, key=lambda cause: _ORDER.index(cause.kind), default=rounding)
+
+
+def format_name(sites: Sites, site: Site) -> str:
+    """Weights of a few bits are packed into bytes, so their type would mislead."""
+    packed = (a.i for node in site.narrow for a in node.proto.attribute if a.name == "bits")
+    return " and ".join([f"{bits} bits" for bits in packed] or sorted(map(dtype_name, sites.formats(site))))
+
+
+def has_other_weights(sites: Sites) -> bool:
+    """Whether most weights are further from the original's than any rounding takes them."""
+    far = []
+    for site in sites.changed:
+        for _, given, real in _weights(sites, site):
+            forms = (form for form in (given, given.T) if form.shape == real.shape)
+            far.append(max(snr(form, real) for form in forms) < _FOREIGN)
+    return 2 * sum(far) > len(far)
 
 
 def _numbers(item: Any) -> Array:
@@ -40,11 +57,11 @@ def _numbers(item: Any) -> Array:
     return item[np.isfinite(item) & (item > _MASK) & (item != 0)]
 
 
-def _of_floats(sites: Sites, site: Site, formats: set[int]) -> Iterator[Cause]:
-    for dtype in formats.intersection(HALVES):
+def _of_floats(sites: Sites, site: Site, theirs: Side) -> Iterator[Cause]:
+    for dtype in sites.formats(site).intersection(HALVES):
         info = ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(dtype))
         for value in dict.fromkeys(v for node in site.wide for v in (*node.writes, *node.reads)):
-            sizes = np.abs(_numbers(sites.theirs.value(value)))
+            sizes = np.abs(_numbers(theirs.value(value)))
             top, name = float(sizes.max(initial=0)), dtype_name(dtype)
             if top > float(info.max):
                 yield Cause(
@@ -67,27 +84,36 @@ def codings(sites: Sites, site: Site) -> Iterator[tuple[Coding, Value, Value]]:
             yield coding, value, sites.twin[first]
 
 
-def _of_codes(sites: Sites, site: Site) -> Iterator[Cause]:
-    for coding, value, theirs in codings(sites, site):
-        real, dtype = sites.theirs.value(theirs), helper.tensor_dtype_to_np_dtype(sites.own.dtype(value))
+def _of_codes(sites: Sites, site: Site, theirs: Side) -> Iterator[Cause]:
+    for coding, value, twin in codings(sites, site):
+        real, dtype = theirs.value(twin), helper.tensor_dtype_to_np_dtype(sites.own.dtype(value))
         if isinstance(real, np.ndarray):
             ends = (coding.decode(sites.own.graph, np.full(real.shape, end)) for end in limits(dtype))
             codes = coding.encode(sites.own.graph, np.nan_to_num(real), dtype)
             if codes is not None:
-                yield from _misfits(theirs.name, real, coding.decode(sites.own.graph, codes), *ends)
+                yield from _misfits(twin.name, real, coding.decode(sites.own.graph, codes), *ends)
 
 
 def _of_weights(sites: Sites, site: Site) -> Iterator[Cause]:
     """A weight's codes span its range, so a wrong scale shows in how far they reach."""
-    own, theirs = sites.own, sites.theirs
-    stored = [value for node in site.wide for value in node.reads if value.constant is not None]
-    for value in (v for node in site.narrow for v in node.reads if v.constant is not None):
-        alike = (v for v in stored if v.constant.dims == value.constant.dims and len(v.constant.dims) > 1)  # type: ignore[union-attr]
-        if is_narrow(own.dtype(value)) and own.coding(value) and (twin := next(alike, None)):
-            given, real = own.real(value), theirs.value(twin)
-            reach, wanted = (float(np.abs(x).max(initial=0)) for x in (given, real))
-            if given.dtype.kind == "f" and len(site.wide) <= 2 and not wanted / 1.5 <= reach <= wanted * 1.5:
-                yield Cause("clipping", f"its scale makes {twin.name} reach {reach:.3g}, not {wanted:.3g}")
+    for name, given, real in _weights(sites, site):
+        reach, wanted = (float(np.abs(x).max(initial=0)) for x in (given, real))
+        if not wanted / 1.5 <= reach <= wanted * 1.5 and given.dtype.name not in ("float16", "bfloat16"):
+            yield Cause("clipping", f"its scale makes {name} reach {reach:.3g}, not {wanted:.3g}")
+
+
+def _weights(sites: Sites, site: Site) -> Iterator[tuple[str, Array, Array]]:
+    """The name of each narrow weight of a layer, with its numbers here and in the original."""
+    if site.wide[2:] or any(node.op == "BatchNormalization" for node in site.wide):
+        return  # a tool has folded other numbers into them
+    own = sites.own
+    stored = {tuple(v.constant.dims): v for node in site.wide for v in node.reads if v.constant is not None}
+    for value in (value for node in site.narrow for value in node.reads):
+        dims = () if value.constant is None else tuple(value.constant.dims)
+        if dims[1:] and dims in stored and is_narrow(own.dtype(value)) and own.is_legible(value):
+            given = own.real(value)
+            if given.dtype.kind not in "iu":
+                yield stored[dims].name, given, sites.theirs.value(stored[dims])
 
 
 def _misfits(name: str, real: Array, given: Any, low: Any, high: Any) -> Iterator[Cause]:

@@ -13,6 +13,7 @@ import numpy as np
 from onnxtool.core import progress
 from onnxtool.precision.accuracy import Accuracy
 from onnxtool.precision.benches import Bench
+from onnxtool.precision.causes import Cause
 from onnxtool.precision.samples import batches
 from onnxtool.precision.sites import Site
 
@@ -31,6 +32,7 @@ class Effect:
     site: Site
     accuracy: Accuracy
     among: int = 1  # more, if it was measured only together with others: then its own effect is at most this
+    cause: Cause | None = None  # if it is not to be read from the site
 
     @property
     def noise(self) -> float:

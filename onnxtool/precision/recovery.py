@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnxtool.core import progress
 from onnxtool.graph.graph import Graph
 from onnxtool.precision.accuracy import Accuracy
 from onnxtool.precision.benches import Bench, Builder, Runner
+from onnxtool.precision.causes import Cause
 from onnxtool.precision.mixing import mixed
 from onnxtool.precision.ranges import Range, joined, misfitting
 from onnxtool.precision.ranking import Effect, fewest, measured, ranked
@@ -42,8 +43,8 @@ def recover(study: Study) -> Recovery:
         for fold in folds:
             progress.report("Testing on the samples that were held back")
             tested += fold
-            while found and not (seen := search.measure(tested)).ok:
-                unseen = (sample for sample in tested if sample in held)
+            while found and (seen := search.objection(tested, fold := [s for s in fold if s in held])):
+                unseen = (sample for sample in seen.noises if sample in held)
                 worst = sorted(unseen, key=lambda sample: -seen.noises[sample])[:_SEARCHED]
                 held = [sample for sample in held if sample not in worst]
                 found = bool(worst) and search.take_on(worst)
@@ -53,7 +54,7 @@ def recover(study: Study) -> Recovery:
         return Recovery(
             mixed(study.sites, wide, joined(search.ranges)),
             search.measure(study.samples.all),
-            search.kept,
+            list(map(search.explained, search.kept)),
             [each for each in search.ranges if not wide.issuperset(each.sites)],
             search.measure(held) if held else None,
         )
@@ -78,11 +79,26 @@ class _Search:
         self.effects: list[Effect] = []
         self.kept: list[Effect] = []
         self.ranges: list[Range] = []
+        self.for_backend: set[Site] = set()  # those that are kept though the reference does without
 
     def measure(self, which: Sequence[int]) -> Accuracy:
         """What was found, on the backend."""
         judge = self.study.builder(joined(self.ranges))
         return judge.measure([{effect.site for effect in self.kept}], which)[0]
+
+    def explained(self, effect: Effect) -> Effect:
+        """With the reason why it is kept, where the converted model's own formats would give another."""
+        if effect.site in self.for_backend:
+            return replace(effect, cause=Cause("backend", "its kernels lose more here than the reference's"))
+        if any(effect.site in each.sites for each in self.ranges):
+            return replace(effect, cause=Cause("rounding", "it loses too much even in a range that fits"))
+        return effect
+
+    def objection(self, tested: list[int], unseen: list[int]) -> Accuracy | None:
+        """What fails: all the samples, or the `unseen` ones, for which the rest could cover up."""
+        if not (seen := self.measure(tested)).ok:
+            return seen
+        return seen if unseen and (seen := self.measure(unseen)).is_bad else None
 
     def run(self) -> bool:
         """Returns whether anything makes the outputs pass."""
@@ -96,9 +112,16 @@ class _Search:
 
     def take_on(self, samples: list[int]) -> bool:
         """Go on until these samples pass too. The nodes that the others need stay."""
-        self.samples = [*samples, *self.samples]
-        if not self.kept:
-            return self.run()
+        self.samples = both = [*samples, *self.samples]
+        if not (self._keep_for(samples) if self.kept else self.run()):
+            return False
+        if self.measure(samples).is_bad:
+            self.samples = samples
+            self._keep_more([effect for effect in self.effects if effect not in self.kept])
+            self.samples = both
+        return True
+
+    def _keep_for(self, samples: list[int]) -> bool:
         rest = [effect for effect in self.effects if effect not in self.kept]
         found = measured(
             self._bench(self.ranges), [effect.site for effect in rest], samples[:1], only_bad=True
@@ -118,6 +141,7 @@ class _Search:
                 if more is None:
                     return False
                 self.kept += more
+                self.for_backend.update(effect.site for effect in more if not runner.emulates)
         return True
 
     def _bench(self, ranges: Sequence[Range]) -> Bench:

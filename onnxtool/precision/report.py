@@ -14,7 +14,9 @@ from onnxtool.experiment.fault import Fault
 from onnxtool.graph.index import Node
 from onnxtool.graph.source_lines import SourceLine, source_line
 from onnxtool.graph.types import dtype_name
-from onnxtool.precision.causes import cause_of
+from onnxtool.precision.causes import format_name, has_other_weights
+from onnxtool.precision.coding import is_quantized
+from onnxtool.precision.halves import half_types
 from onnxtool.precision.links import snr
 from onnxtool.precision.ranking import Effect
 from onnxtool.precision.recovery import Recovery
@@ -47,7 +49,7 @@ def sensitivity_table(
     for effect, share in zip(effects, _shares(effects), strict=True):
         assert study
         sites, seen = study.sites, effect.accuracy
-        node, cause = (naming or sites.node)(effect.site), cause_of(sites, effect.site)
+        node, cause = (naming or sites.node)(effect.site), study.cause(effect)
         layer = naming(effect.site) if naming else sites.owner(effect.site)
         figures = [seen.snr, seen.error, seen.agreement, share, effect.among]
         rows.append(
@@ -100,11 +102,11 @@ def guilty(study: Study) -> list[Fault]:
 
 def _fault(study: Study, effect: Effect) -> Fault:
     sites, site, seen = study.sites, effect.site, effect.accuracy
-    node, cause = sites.node(site), cause_of(sites, site)
+    node, cause = sites.node(site), study.cause(effect)
     subject, owner = node.op, sites.owner(site)
     if owner is not node and node.op != "Cast":
         subject = f"The {'quantizer behind' if site.is_quantizer else 'weight of'} {owner.op}"
-    formats = " and ".join(sorted(map(dtype_name, sites.formats(site))))
+    formats = format_name(sites, site)
     harm = seen.mismatch or f"the outputs are off by {percent(seen.error)}"
     message = f"{subject} {_VERBS[cause.kind]}{formats and f' in {formats}'}. From that alone, {harm}."
     kind: Any = "wrong-result" if cause.kind == "rewrite" else "precision"
@@ -159,7 +161,19 @@ def circumstances(study: Study) -> list[str]:
         notes.append(
             f"It was also run with each result rounded to {halves}, as such hardware does and a CPU may not."
         )
-    return notes
+    return notes + _doubts(study)
+
+
+def _doubts(study: Study) -> list[str]:
+    """Signs that the models are not a conversion and its source."""
+    if study.accuracy.ok or not study.is_traceable:
+        return []
+    own, theirs = (is_quantized(g) or bool(half_types(g)) for g in (study.converted, study.original.graph))
+    if theirs and not own:
+        return ["The original is the narrower of the two models. If they were swapped, swap them back."]
+    if "sites" in vars(study) and has_other_weights(study.sites):
+        return ["Most weights differ from the original's by more than rounding. Is it another checkpoint?"]
+    return []
 
 
 def original_name(study: Study) -> str:

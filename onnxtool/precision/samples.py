@@ -13,13 +13,13 @@ from onnxtool.backends.references import as_typed
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError, ModelError
 from onnxtool.experiment.failure import short_reason
-from onnxtool.experiment.inputs.given import given_sample, listed_samples
+from onnxtool.experiment.inputs.given import given_sample, listed_samples, sample_name
 from onnxtool.experiment.inputs.seeded import Recipe, completed
 from onnxtool.experiment.setup import Setup
 from onnxtool.experiment.values import Values
 from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Value
-from onnxtool.graph.types import dtype_of, is_float
+from onnxtool.graph.types import dtype_of, is_float, shape_of, shapes_agree, type_text
 from onnxtool.precision.coding import Coding
 from onnxtool.precision.halves import dtype_in
 
@@ -27,6 +27,7 @@ T = TypeVar("T")
 Tensors = dict[str, Any]
 
 _BATCH_BYTES = 16 << 20  # of inputs and outputs in one call of a backend
+_WHAT_IT_IS = "`original` is the model that this one was converted from."
 
 
 class NoAnswer(ModelError):
@@ -51,6 +52,9 @@ class Samples:
     def feeds(self, sample: int) -> Tensors:
         return _completed(self.setup, self._listed, sample)
 
+    def name(self, sample: int) -> str:
+        return sample_name(self._listed, sample) if self._listed[1:] else f"sample {sample + 1}"
+
     def expected(self, sample: int) -> Tensors:
         return {value.name: self._expected[sample, value.name] for value in self.graph.outputs}
 
@@ -62,6 +66,11 @@ class Samples:
             batch = self.all[done : done + self.batch]
             feeds = list(map(self.feeds, batch))
             for sample, outputs in zip(batch, self._run(feeds), strict=True):
+                if outputs and all(map(_is_all_nan, outputs.values())):
+                    raise NoAnswer(
+                        f"On {self.name(sample)} the original gives only NaN, which leaves nothing to "
+                        "compare. Pass other `inputs`."
+                    )
                 self._expected.update({(sample, name): item for name, item in outputs.items()})
             size = sum(getattr(x, "nbytes", 0) for x in (*feeds[0].values(), *outputs.values()))
             done, self.batch = done + len(batch), max(1, min(_BATCH_BYTES // (size + 1), 512))
@@ -83,10 +92,15 @@ class Samples:
         )
 
 
-def first_sample(setup: Setup) -> Tensors:
+def _is_all_nan(item: Any) -> bool:
+    is_floats = isinstance(item, np.ndarray) and item.dtype.kind == "f"
+    return bool(is_floats and item.size and np.isnan(item).all())
+
+
+def first_samples(setup: Setup, most: int) -> list[Tensors]:
     """Without reading the others."""
     listed = listed_samples(setup.graph, setup.given_inputs)
-    return _completed(setup, listed, 0)
+    return [_completed(setup, listed, sample) for sample in range(min(most, len(listed)))]
 
 
 def _completed(setup: Setup, listed: Sequence[Any], sample: int) -> Tensors:
@@ -102,6 +116,10 @@ class Ends:
         self.converted = converted
         self.inputs = _paired(converted.inputs, original.inputs, "inputs")
         self.outputs = _paired(converted.outputs, original.outputs, "outputs")
+        for own, theirs in self.inputs.items():
+            if not shapes_agree(shape_of(own.declared), shape_of(theirs.declared)):
+                here, there = type_text(own.declared), type_text(theirs.declared)
+                raise InputError(f"The input {own.name} is {here}, and the original's {there}. {_WHAT_IT_IS}")
         quantized = (
             own
             for own, theirs in (self.inputs | self.outputs).items()
@@ -142,8 +160,7 @@ def _paired(own: list[Value], theirs: list[Value], what: str) -> dict[Value, Val
     if len(own) != len(theirs):
         listed = [", ".join(value.name for value in side) for side in (own, theirs)]
         raise InputError(
-            f"The model's {what} ({listed[0]}) are not the original's ({listed[1]}). "
-            "`original` is the model that this one was converted from."
+            f"The model's {what} ({listed[0]}) are not the original's ({listed[1]}). {_WHAT_IT_IS}"
         )
     return dict(zip(own, theirs, strict=True))
 

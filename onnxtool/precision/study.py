@@ -22,6 +22,7 @@ from onnxtool.graph.index import Node
 from onnxtool.graph.types import dtype_name
 from onnxtool.precision.accuracy import TOLERANCES, Accuracy, Standard
 from onnxtool.precision.benches import Bench, Builder, Meter, Runner, Switchboard, worst
+from onnxtool.precision.causes import Cause, cause_of
 from onnxtool.precision.coding import is_narrow, is_quantized
 from onnxtool.precision.halves import as_hardware, half_types
 from onnxtool.precision.links import Side
@@ -53,6 +54,7 @@ class Study:
             self.runners.insert(0, Runner(self.reference, emulates=True))
         self.standard = self._standard(backends)
         self.meter = Meter(self.samples, self.standard, self.ends)
+        self._traced: dict[int, Side] = {}  # the original, on other samples than the one that is shown
 
     def _standard(self, backends: Sequence[Backend]) -> Standard:
         outputs, tolerance = self.original.graph.outputs, self.original.given_tolerance
@@ -105,6 +107,20 @@ class Study:
         ends = ({a: named[b.name] for a, b in each.items()} for each in (self.ends.inputs, self.ends.outputs))
         progress.report("Matching the tensors")
         return Sites(own, theirs, *ends)
+
+    def cause(self, effect: Effect) -> Cause:
+        """A range may clip, or a number overflow, only on the sample where the effect is worst."""
+        if effect.cause:
+            return effect.cause
+        found, noises = cause_of(self.sites, effect.site, self.sites.theirs), effect.accuracy.noises
+        sample = max(noises, key=noises.__getitem__, default=self.shown)
+        if found.kind != "rounding" or noises.get(sample, 0) <= 2 * noises.get(self.shown, 0):
+            return found
+        if sample not in self._traced:
+            with progress.unlogged():
+                feeds = self.samples.feeds(sample)
+                self._traced[sample] = self._side(self.sites.theirs.graph, feeds, converted=False)
+        return cause_of(self.sites, effect.site, self._traced[sample])
 
     def _plain_original(self) -> Graph:
         """In a form whose nodes can stand among the converted model's."""

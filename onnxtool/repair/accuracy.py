@@ -21,7 +21,6 @@ from onnxtool.graph.graph import Graph
 from onnxtool.graph.index import Node
 from onnxtool.model import Model
 from onnxtool.precision import report
-from onnxtool.precision.causes import cause_of
 from onnxtool.precision.mixing import mixed
 from onnxtool.precision.ranges import joined
 from onnxtool.precision.recovery import Recovery, recover
@@ -141,7 +140,7 @@ def _steps(study: Study, recovery: Recovery) -> list[Step]:
         )
         graph = after
     if kept := recovery.kept:
-        causes = Counter(cause_of(study.sites, effect.site).kind for effect in kept)
+        causes = Counter(study.cause(effect).kind for effect in kept)
         why = f"Each is needed: {', '.join(f'{number} for {kind}' for kind, number in causes.most_common())}."
         named = (graph.main.values.get(study.sites.node(effect.site).output or "") for effect in kept)
         nodes = [value.producer for value in named if value and value.producer]

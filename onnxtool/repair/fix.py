@@ -10,11 +10,15 @@ from onnxtool.core.worker import TIMEOUT
 from onnxtool.experiment.scores import Metric
 from onnxtool.experiment.setup import Setup
 from onnxtool.graph.sizes import Shapes
-from onnxtool.precision.samples import Ends, first_sample
+from onnxtool.precision.halves import half_types
+from onnxtool.precision.samples import Ends, first_samples
 from onnxtool.repair.accuracy import regain_accuracy
+from onnxtool.repair.draft import Exam
 from onnxtool.repair.marks import with_marks
 from onnxtool.repair.result import FixResult
 from onnxtool.repair.session import Repair
+
+_TRIED = 4  # samples on which a converted model is first tested by itself
 
 
 def fix(
@@ -51,13 +55,22 @@ def fix(
         backends = backend if isinstance(backend, list | tuple) and backend else [backend]
         setup = Setup(model, backends[0], **options, **test)
         before = setup.of_original(original, shapes)
-        sample = None if inputs is None else Ends(setup.graph, before.graph).feeds(first_sample(before))
-        repair = Repair(setup.model, backend, inputs=sample, rules=rules, **options)
+        ends = Ends(setup.graph, before.graph)
+        samples = None if inputs is None else list(map(ends.feeds, first_samples(before, _TRIED)))
+        repair = Repair(setup.model, backend, inputs=samples, rules=rules, **options)
         judges = [exam.judge for exam in repair.exams]
-        refused = any(judge.fails(repair.model.graph, None) for judge in judges)
-        if refused and (result := repair.finish()).proof["compiled"] is False:
+        if any(map(_needs_rewrites, repair.exams)) and (result := repair.finish()).proof["compiled"] is False:
             return result
         if (graph := repair.model.graph) is not setup.graph:
             before = setup.about(graph).of_original(before.model, shapes)
             before.metric = metric
         return regain_accuracy(setup, before, [judge.backend for judge in judges], repair.history)
+
+
+def _needs_rewrites(exam: Exam) -> bool:
+    """Whether the backend fails on the converted model itself, and not just for its narrow floats."""
+    judge, graph = exam.judge, exam.state.graph
+    if judge.fails(graph, None):
+        return True
+    seen = judge.glance(graph, exam.draft.expected, 0.0)
+    return seen.ran is False or (seen.matched is False and not (seen.precision or half_types(graph)))

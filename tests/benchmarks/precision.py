@@ -150,12 +150,13 @@ def peer(folder, blocks=4):
 
 
 def planted(folder, trials=10):
-    """In models that were quantized with care. With the defaults, their own worst nodes often do more harm."""
+    """In models that were quantized with care. With the defaults, their own worst nodes do more harm."""
     images, sentences = samples(folder / "resnet"), samples(folder / "minilm")
     operands = {"ops": ["MatMul"], "extra_options": {"OpTypesToExcludeOutputQuantization": ["MatMul"]}}
     subjects = [(folder / "resnet.onnx", images, {}), (hub_file(*MINILM), sentences, operands)]
     for original, given, options in subjects:
-        model = converted(onnx.load(original), "qdq", given, per_channel=True, **options)
+        raised = onnx.version_converter.convert_version(onnx.load(original), 17)  # for a scale per channel
+        model = converted(raised, "qdq", given, per_channel=True, **options)
         first, draw = 0, random.Random(0)
         print(ot.compare(model, "onnxruntime", original=original, inputs=given[:2]).headline)
         scales = sorted({node.input[1] for node in model.graph.node if node.op_type == "QuantizeLinear"})

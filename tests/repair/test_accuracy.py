@@ -1,5 +1,7 @@
 """`fix` with an original."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -18,6 +20,7 @@ from tests.converted import (
     two_branches,
     with_weights,
 )
+from tests.flawed import Flawed
 from tests.support import parse
 
 NET, IMAGES = convnet(), images(16)
@@ -82,6 +85,24 @@ def test_samples_that_fail_when_held_back_join_the_search():
     samples = [{"x": high, "z": low}, {"x": low, "z": high}]
     result = ot.fix(converted(original, "float16"), "onnxruntime", original=original, inputs=samples)
     assert result.ok and len(result.kept) == 4 and "failed at first" in " ".join(result.notes)
+
+
+def test_held_back_samples_must_pass_by_themselves():
+    """Beside the loud samples, the noise of the quiet ones would not show."""
+    original = with_weights("g (float[64] x) => (float[64] y) { a = Abs(x) y = Add(a, x) }")
+    loud, quiet = ([{"x": normal(64, seed=seed) * scale} for seed in range(4)] for scale in (100, 1))
+    model = converted(original, "qdq", [{"x": normal(64) * 20}])
+    for samples in (loud[:3] + quiet[:1], loud + quiet):
+        result = ot.fix(model, "onnxruntime", original=original, inputs=samples)
+        held = re.search(r"held back from the search: ([\d.]+) dB", " ".join(result.notes))
+        assert result.ok and (not held or float(held[1]) >= 20)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_the_backend_gets_wrong_by_itself_is_rewritten_not_put_back(fails):
+    model = converted(NET, "dynamic")
+    result = ot.fix(model, Flawed("Relu", "Abs", fails=fails), original=NET, inputs=IMAGES[:4])
+    assert result.ok and result.kept.empty and "Relu" not in result.model.ops["op"].tolist()
 
 
 def test_an_output_too_large_for_its_own_type_cannot_be_mended():

@@ -34,8 +34,8 @@ class AgainstOriginal(NumbersResult):
         self._ran = setup.trials.run(setup.graph, self.inputs)
         self.log, self.flags = self._ran.text, ()
         self.precision = backend.precision_of(self._ran) if self._ran.ok else None
-        notes = [*report.circumstances(study), *study.original.notes, *backend.notes]
         faults = [] if seen.ok else self._faults(setup)
+        notes = [*report.circumstances(study), *study.original.notes, *backend.notes]
         if backend.accelerator and self._ran.ok:
             with progress.unlogged():
                 faults += Diagnosis(setup.trials, setup.graph, lambda: self.inputs).run().faults
@@ -51,7 +51,8 @@ class AgainstOriginal(NumbersResult):
         if seen.ok and faults:
             rest += ", but falls back"
         if study.samples.all[1:]:
-            notes.append(f"`inputs`, `errors` and `values` are those of sample {study.shown + 1}, the worst.")
+            worst = study.samples.name(study.shown)
+            notes.append(f"`inputs`, `errors` and `values` are those of {worst}, the worst sample.")
         if not study.is_traceable:
             notes.append("Only the outputs of OpenVINO IR are compared. Use ONNX models to see inside.")
         super().__init__(setup, faults, claim, notes, rest + report.made_up(study))

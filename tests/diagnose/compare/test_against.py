@@ -83,6 +83,7 @@ def test_packed_weights():
         converted(rms_norm(1), "weights"), "onnxruntime", original=rms_norm(1), inputs=rows(2)
     )
     assert result.sensitivity["op"].tolist() == ["MatMulNBits"] * 2 and 10 < result.snr < 30
+    assert set(result.sensitivity["reason"]) == {"it rounds to 4 bits"}
 
 
 def test_float16_is_judged_as_its_hardware_would_run_it():
@@ -109,6 +110,20 @@ def test_a_node_that_overflows_on_one_sample_only_is_found():
     samples = [{"x": high, "z": low}] * 5 + [{"x": low, "z": high}]
     result = ot.compare(converted(original, "float16"), "onnxruntime", original=original, inputs=samples)
     assert sorted(result.problems["name"]) == ["a_node", "b_node", "c_node", "d_node"]
+
+
+def test_a_range_that_clips_on_another_sample_than_the_worst_is_called_so():
+    original = with_weights("g (float[64] x, float[64] z) => (float[64] y) { y = Add(x, z) }")
+    usual = {"x": normal(64), "z": normal(64, seed=1)}
+    model = converted(original, "qdq", [usual])
+    samples = [usual | {"x": usual["x"] * 9}, usual | {"z": usual["z"] * 3}]
+    table = ot.compare(model, "onnxruntime", original=original, inputs=samples).sensitivity
+    assert table.set_index("name")["cause"][["x_QuantizeLinear", "z_QuantizeLinear"]].eq("clipping").all()
+
+
+def test_a_language_models_head_has_top_choices_whatever_its_name():
+    original = with_weights("g (float[1,5,8] x) => (float[1,5,30] y) { y = MatMul(x, w) }", w=normal(8, 30))
+    assert ot.compare(converted(original, "dynamic"), "onnxruntime", original=original).agreement is not None
 
 
 def test_scores_that_share_a_range_with_boxes():
@@ -147,8 +162,26 @@ def test_ir_is_judged_by_its_outputs():
     assert not result.ok and result.snr < 20 and result.sensitivity.empty and result.errors.empty
 
 
-def test_another_model_is_no_original():
-    other = with_weights("g (float[4] a, float[4] b) => (float[4] y) { y = Add(a, b) }")
+def test_swapped_models_and_another_checkpoint_are_suspected():
+    def notes(model, original):
+        return " ".join(ot.compare(model, "onnxruntime", original=original, inputs=IMAGES[:2]).notes)
+
+    model, other = converted(NET, "qdq", IMAGES), convnet()
+    for weight in other.graph.initializer:
+        weight.raw_data = normal(*weight.dims, seed=9).tobytes()
+    assert "swapped" in notes(NET, model) and "another checkpoint" in notes(model, other)
+    assert "checkpoint" not in notes(spoilt(model, "w2_scale", 0.3), NET)
+
+
+def test_a_sample_on_which_the_original_gives_only_nan_is_named():
+    with pytest.raises(ot.ModelError, match=r"On inputs\[1\] the original gives only NaN"):
+        samples = [*rows(1), {"x": np.full((2, 16), np.nan)}]
+        ot.compare(converted(rms_norm(), "float16"), "onnxruntime", original=rms_norm(), inputs=samples)
+
+
+@pytest.mark.parametrize("inputs", ["float[4] x, float[4] z", "float[1,3,9,9] x"])
+def test_another_model_is_no_original(inputs):
+    other = with_weights(f"g ({inputs}) => (float[] y) {{ y = Relu(x) }}")
     with pytest.raises(ot.InputError, match="converted from"):
         ot.compare(NET, "onnxruntime", original=other)
 
