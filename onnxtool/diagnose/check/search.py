@@ -262,6 +262,8 @@ class _Search:
             if outcome.ok:
                 return
             failure, quick = self._print(outcome), self.trials.on(self.trials.backend.as_far_as(outcome))
+            # A part that takes far longer has not this fault. A backend that crashes may also deadlock.
+            quick = quick.within(max(SMALL_TIMEOUT, 10 * outcome.seconds))
 
             def fails(part: list[Node], failure: str = failure, quick: Trials = quick) -> bool:
                 progress.report(f"Narrowing down: trying {len(part):,} of {len(self.standing):,} nodes")
