@@ -94,6 +94,9 @@ def for_field(folder):
         published = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}.onnx")
         sentence = tokens("sentence-transformers/all-MiniLM-L6-v2")[0]
         store_answer(shutil.copy(published, folder / f"{name}.onnx"), sentence)
+    store_answer(
+        shutil.copy(folder.parent / "t5.onnx", folder / "t5.onnx"), tokens("google/flan-t5-small")[3]
+    )
     seconds = np.arange(16_000 * 30) / 16_000
     sound = np.sin(2 * np.pi * seconds * (200 + 40 * seconds)) * np.sin(3 * seconds) ** 2  # a pulsing sweep
     features = transformers.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
