@@ -4,11 +4,16 @@ from typing import Any
 
 import lazy_loader
 
-from onnxtool.core import wiring
+from onnxtool.core import collector, wiring
 
 # The public names are listed in __init__.pyi. Each is imported on first use, which keeps the
 # command and the worker process quick to start.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+_imported, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+
+
+def __getattr__(name: str) -> Any:
+    with collector.paused():
+        return _imported(name)
 
 
 def _view_of(result: Any, **options: Any) -> Any:

@@ -14,7 +14,7 @@ import ipywidgets as w
 import traitlets
 
 from onnxtool.backends import catalog
-from onnxtool.core import progress
+from onnxtool.core import collector, progress
 from onnxtool.core.display import html_card, html_table, printable
 from onnxtool.core.errors import Cancelled, InputError
 from onnxtool.core.files import PathLike
@@ -45,7 +45,8 @@ if TYPE_CHECKING:
 def explore(model: Any = None, backend: Any = None, *, height: int = 660) -> Explorer:
     """Show a model, and check it on `backend` in the background. With no model, offer some to open."""
     layout.warm_up()
-    return Explorer(model, backend, height=height)
+    with collector.paused():
+        return Explorer(model, backend, height=height)
 
 
 class Explorer(Lasting, w.VBox):
