@@ -18,10 +18,16 @@ RELU = parse("g (float[n,4] x) => (float[n,4] y) { y = Relu(x) }")
 X = np.array([[-1, 2, -3, 4]], np.float32)
 
 
+def compiled(model, name):
+    if name == "tvm" and not any(map(shutil.which, ["clang", "gcc"])):
+        missing("a C compiler")
+    return ot.compile(model, target(name))
+
+
 @pytest.mark.parametrize("name", TARGETS)
 def test_an_unknown_op_is_linked_and_explained(name):
     model = parse("g (float[4] x) => (float[4] y) { a = Relu(x)\n b = com.x.Foo(a)\n y = Neg(b) }", com_x=1)
-    assert [row.op for row in ot.compile(model, target(name)).findings] == ["Foo"]
+    assert [row.op for row in compiled(model, name).findings] == ["Foo"]
     (row,) = ot.check(model, name).findings
     assert (row.op, row.cause) == ("Foo", "op") and "backtrace" not in row.detail
 
@@ -125,7 +131,7 @@ def test_tvms_error_is_linked_to_the_node_that_it_was_importing():
         "g (float[4] x, int64[2] s) => (float[a,b] y) <int64[1] all = {4}> "
         "{ r = Reshape(x, all)\n y = Reshape(r, s) }"
     )
-    assert [row.output for row in ot.compile(model, target("tvm")).findings] == ["y"]
+    assert [row.output for row in compiled(model, "tvm").findings] == ["y"]
 
 
 def test_the_gpu_decides_on_tensorrt():

@@ -356,7 +356,7 @@ def test_float32_outputs_are_held_to_the_narrower_type_inside(table):
     nodes = "h = Cast <to = 10> (x)\n s = Softsign(h)\n t = Tanh(s)\n y = Cast <to = 1> (t)"
     model = parse(f"g (float[500] x) => (float[500] y) {{ {nodes} }}")
     rules = ot.Registry("mine", several=True)
-    rules.register("Softsign")(lambda node, op: node.inputs[0] / (op.Abs(node.inputs[0]) + 1) * 1.001)
+    rules.register("Softsign")(lambda node, op: node.inputs[0] / (op.Abs(node.inputs[0]) + 1) * 3 * (1 / 3))
     result = ot.fix(model, table("Cast", "Tanh", "Abs", "Add", "Div", "Mul"), rules=rules)
     assert result.ok and result.error > 1e-4
 
