@@ -30,6 +30,7 @@ import contextlib, gc, os, resource, subprocess, sys, tempfile, threading
 import onnxtool as ot
 from onnxtool.backends.onnxruntime.backend import OnnxRuntime
 from onnxtool.core import worker
+from onnxtool.experiment.memory import SHARED
 
 MARK = os.path.abspath("../middle")
 
@@ -67,6 +68,7 @@ def explore(backend):
 
 def outcome(job):
     """How a job ended, in its own words. Any error but our own is left to fail the cell."""
+    SHARED.clear()  # or a job that has once succeeded would not run again
     try:
         result = job()
     except ot.OnnxToolError as error:
