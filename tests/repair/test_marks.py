@@ -15,7 +15,7 @@ MODEL = with_weights(
     "g (float[4,16] x) => (float[4,16] hidden) { a = MatMul(x, w) b = Add(a, offset) c = MatMul(b, centring)"
     "hidden = MatMul(c, w) }",
     w=normal(16, 16),
-    offset=3000,
+    offset=1000,
     centring=np.eye(16) - 1 / 16,
 )
 INPUTS = {"x": normal(4, 16)}
