@@ -23,7 +23,6 @@ _FILE = re.compile(
     r"\.(?:py|pyc|ipynb|c|cc|cpp|cu|h|hpp|rs|so|dll|dylib|onnx|onnx_data|ort|xml|bin|pb|npy|npz|pt|pth|ckpt|h5"
     r"|pkl|safetensors|tflite|mlir|json|yaml|yml|txt|csv|xlsx|md|log|png|jpg|wav|onnx\.data)\.?$"
 )
-_SIGNS = re.compile(rf"[\\:]|\.[a-z]|{_ROOTS.pattern}")  # a drive, a file's suffix or a usual root
 _HOME = re.compile(r"(?i)[/\\](?:home\d*|Users)[/\\]+[^/\\]+$")
 
 
@@ -32,8 +31,6 @@ def without_paths(text: str) -> str:
     if "/" not in text and "\\" not in text:
         return text
     own = _own_folders(os.getcwd(), os.path.expanduser("~"), tempfile.gettempdir(), sys.prefix)
-    if not (_SIGNS.search(text) or any(folder[:-1] in text for folder in own)):
-        return text  # as most names of nodes are
 
     def last_name(match: re.Match[str]) -> str:
         path = match[0]
