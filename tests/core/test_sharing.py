@@ -10,11 +10,11 @@ from onnxtool.core.sharing import without_paths
 @pytest.mark.parametrize(
     ("text", "left"),
     [
-        ("Load model from /home/ann/work/net.onnx failed: a/b", "Load model from net.onnx failed: a/b"),
+        ("Load model from /home/ann/models/net.onnx failed: a/b", "Load model from net.onnx failed: a/b"),
         ('File "/projects/x/train.py", line 7', 'File "train.py", line 7'),
         ("/onnxruntime_src/core/graph.cc:12 /Users/ann/My Models/v2", "graph.cc:12 v2"),
         (r"C:\Users\Ann Lee\net.onnx and 'D:\\work\\a.bin'", "net.onnx and 'a.bin'"),
-        (r"\\server\share\net.onnx, file:///srv/a/b.xml, C:/work/c", "net.onnx, b.xml, c"),
+        (r"\\server\share\net.onnx, file:///srv/a/b.xml, C:/models/c", "net.onnx, b.xml, c"),
         (r"in /home/ann or C:\Users\ann", "in ~ or ~"),
         ("cc -I/opt/ann/include --out=/tmp/x/y", "cc -Iinclude --out=y"),
     ],
