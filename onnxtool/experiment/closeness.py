@@ -177,3 +177,7 @@ def _not_finite(actual: Array, expected: Array) -> str:
 
 def _text(item: Any) -> bytes:
     return item if isinstance(item, bytes) else str(item).encode()
+
+
+def is_all_nan(item: Any) -> bool:
+    return bool(isinstance(item, np.ndarray) and item.size and (item != item).all())

@@ -12,6 +12,7 @@ from onnx import helper
 from onnxtool.backends.references import as_typed
 from onnxtool.core import progress
 from onnxtool.core.errors import InputError, ModelError
+from onnxtool.experiment.closeness import is_all_nan
 from onnxtool.experiment.failure import short_reason
 from onnxtool.experiment.inputs.given import given_sample, listed_samples, sample_name
 from onnxtool.experiment.inputs.seeded import Recipe, completed
@@ -66,7 +67,7 @@ class Samples:
             batch = self.all[done : done + self.batch]
             feeds = list(map(self.feeds, batch))
             for sample, outputs in zip(batch, self._run(feeds), strict=True):
-                if outputs and all(map(_is_all_nan, outputs.values())):
+                if outputs and all(map(is_all_nan, outputs.values())):
                     raise NoAnswer(
                         f"On {self.name(sample)} the original gives only NaN, which leaves nothing to "
                         "compare. Pass other `inputs`."
@@ -90,11 +91,6 @@ class Samples:
             f"No reference can run the original, {self.graph.name}, on these inputs ({'; '.join(said)}). "
             "Check the inputs, or name a `reference` that can."
         )
-
-
-def _is_all_nan(item: Any) -> bool:
-    is_floats = isinstance(item, np.ndarray) and item.dtype.kind == "f"
-    return bool(is_floats and item.size and np.isnan(item).all())
 
 
 def first_samples(setup: Setup, most: int) -> list[Tensors]:

@@ -18,7 +18,7 @@ from onnxtool.core.errors import ModelError
 from onnxtool.core.process import Outcome
 from onnxtool.diagnose.compare import not_finite
 from onnxtool.diagnose.compare.outputs import OutputTest
-from onnxtool.experiment.closeness import Difference, worst
+from onnxtool.experiment.closeness import Difference, is_all_nan, worst
 from onnxtool.experiment.excerpt import Excerpts
 from onnxtool.experiment.scores import Metric, passes
 from onnxtool.experiment.setup import Setup
@@ -119,9 +119,7 @@ class Expected:
     def all_nan(self) -> list[str]:
         """The outputs that hold nothing but NaN."""
         outputs = self.first[1] if self.first else {}
-        return [
-            name for name, y in outputs.items() if isinstance(y, np.ndarray) and y.size and (y != y).all()
-        ]
+        return [name for name, y in outputs.items() if is_all_nan(y)]
 
     @property
     def is_finite(self) -> bool:
