@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -22,7 +22,7 @@ _FOREIGN = 10.0  # decibels; weights of four bits have about 20
 
 
 class Cause(NamedTuple):
-    kind: str  # overflow, underflow, clipping or rounding; or rewrite, where no format is narrower
+    kind: str  # overflow, underflow, clipping, rounding or backend; or rewrite, where no format is narrower
     reason: str
 
 
@@ -96,19 +96,19 @@ def _of_codes(sites: Sites, site: Site, theirs: Side) -> Iterator[Cause]:
 
 def _of_weights(sites: Sites, site: Site) -> Iterator[Cause]:
     """A weight's codes span its range, so a wrong scale shows in how far they reach."""
-    for name, given, real in _weights(sites, site):
+    for name, given, real in _weights(sites, site, but=HALVES):
         reach, wanted = (float(np.abs(x).max(initial=0)) for x in (given, real))
-        if not wanted / 1.5 <= reach <= wanted * 1.5 and given.dtype.name not in ("float16", "bfloat16"):
+        if not wanted / 1.5 <= reach <= wanted * 1.5:
             yield Cause("clipping", f"its scale makes {name} reach {reach:.3g}, not {wanted:.3g}")
 
 
-def _weights(sites: Sites, site: Site) -> Iterator[tuple[str, Array, Array]]:
+def _weights(sites: Sites, site: Site, but: Container[int] = ()) -> Iterator[tuple[str, Array, Array]]:
     """The name of each narrow weight of a layer, with its numbers here and in the original."""
     if site.wide[2:] or any(node.op == "BatchNormalization" for node in site.wide):
         return  # a tool has folded other numbers into them
     own = sites.own
     stored = {tuple(v.constant.dims): v for node in site.wide for v in node.reads if v.constant is not None}
-    for value in (value for node in site.narrow for value in node.reads):
+    for value in (value for node in site.narrow for value in node.reads if own.dtype(value) not in but):
         dims = () if value.constant is None else tuple(value.constant.dims)
         if dims[1:] and dims in stored and is_narrow(own.dtype(value)) and own.is_legible(value):
             given = own.real(value)

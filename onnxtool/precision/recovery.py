@@ -43,7 +43,7 @@ def recover(study: Study) -> Recovery:
         for fold in folds:
             progress.report("Testing on the samples that were held back")
             tested += fold
-            while found and (seen := search.objection(tested, fold := [s for s in fold if s in held])):
+            while found and (seen := search.objection(tested, [s for s in fold if s in held])):
                 unseen = (sample for sample in seen.noises if sample in held)
                 worst = sorted(unseen, key=lambda sample: -seen.noises[sample])[:_SEARCHED]
                 held = [sample for sample in held if sample not in worst]

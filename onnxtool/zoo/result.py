@@ -160,11 +160,8 @@ def _headline(rows: list[Row], backends: Iterable[str], ops: int) -> str:
         if any(row.verdict.stage != "read" for row in group):
             predicted = "predicted to " * bool(tally.predicted(group))
             late = any(row.target and row.target.backend.refuses_late for row in group)
-            passed, claim = (
-                sum(row.verdict.ok is True for row in group),
-                "load (not run)" if late else "compile",
-            )
-            scores.append(f"{passed:,} {predicted}{claim} on {name}")
+            claim = "load (not run)" if late else "compile"
+            scores.append(f"{sum(row.verdict.ok is True for row in group):,} {predicted}{claim} on {name}")
     return f"{size}: {', '.join(scores)}" if scores else size
 
 
